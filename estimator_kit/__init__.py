@@ -1,0 +1,33 @@
+"""A config-driven trainer on Google's `tf.estimator`. Importing the package does not load TensorFlow."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_VERBS = ("train", "evaluate", "export", "average")
+_HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
+    "build": "jobs.train",
+    "resolve_config": "jobs.config",
+    "register": "registry",
+    "UserError": "errors",
+    "Model": "model_fns.base",
+    "Loss": "model_fns.loss",
+    "Metric": "metrics.base",
+    "MeanOverExamples": "metrics.base",
+    "call_keras": "networks.keras_models",
+    "Encoder": "networks.encoder",
+    "Data": "inputs.base",
+    "HoldoutData": "inputs.holdout",
+    "Prepared": "inputs.base",
+    "Source": "inputs.source",
+    "Location": "options",
+    "Transform": "transforms.base",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"estimator_kit.{_HOMES[name]}"), name)

@@ -1,0 +1,118 @@
+"""The command line: flags in, one call of the verb's Python function, a result out."""
+
+import argparse
+import contextlib
+import dataclasses
+import gc
+import json
+import logging
+import math
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import estimator_kit
+from estimator_kit.errors import KitError
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "config": {"metavar": "FILE", "help": "a YAML config"},
+    "model_dir": {"metavar": "DIR", "help": "the run directory"},
+    "checkpoint": {"metavar": "WHICH", "help": "best (the default), latest, average or a step"},
+    "output": {"metavar": "PATH", "help": "where to write"},
+    "set": {
+        "dest": "overrides",
+        "action": "append",
+        "metavar": "KEY=VALUE",
+        "help": "change a key of the config; repeatable",
+    },
+    "fresh": {"action": "store_true", "help": "move the old run aside and start again"},
+    "dry_run": {"action": "store_true", "help": "two steps, an evaluation and an export in a scratch folder"},
+    "profile": {"action": "store_true", "help": "trace a few steps and list the top ops"},
+    "split": {"metavar": "NAME", "help": "the split to score (default: evaluation.split)"},
+    "watch": {"action": "store_true", "help": "score every scheduled checkpoint until training is done"},
+    "timeout": {"type": float, "metavar": "SECONDS", "help": "give up after waiting this long for the trainer"},
+    "checkpoints": {"nargs": "+", "metavar": "STEP", "help": "the checkpoints to use"},
+    "last": {"type": int, "metavar": "N", "help": "use the newest N checkpoints"},
+}
+_VERBS = {  # a star marks a required flag
+    "train": ("train, evaluate and export; run again to resume", "config* model_dir set fresh dry_run profile"),
+    "evaluate": ("score one checkpoint, or follow a run", "model_dir* checkpoint set split watch timeout"),
+    "export": ("write a TF-Hub module", "model_dir* checkpoint output set"),
+    "average": ("average checkpoints of a run", "model_dir* checkpoints last"),
+    "config": ("check a config and print it resolved", "config* set"),
+}
+
+
+_FUNCTIONS = {"config": "resolve_config"}
+"""The verbs whose Python function has another name, because a subpackage or a keyword has theirs."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="estimator-kit", description="Trains models from one YAML file, on tf.estimator."
+    )
+    parser.add_argument("--version", action="version", version=estimator_kit.__version__)
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for verb, (purpose, flags) in _VERBS.items():
+        own = verbs.add_parser(
+            verb, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        for flag in flags.split():
+            own.add_argument(f"--{flag.rstrip('*')}", required=flag.endswith("*"), **_FLAGS[flag.rstrip("*")])
+        own.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        own.add_argument("--verbose", action="store_true", help="show TensorFlow's own messages")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    flags = vars(_parser().parse_args(arguments))
+    verb, as_json = flags.pop("verb"), flags.pop("json", False)
+    if flags.pop("verbose", False):
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+        logging.getLogger("tensorflow").setLevel(logging.INFO)
+    try:
+        if "config" in flags:  # a syntax error need not wait for TensorFlow to load
+            from estimator_kit.config.reading import read_layers
+
+            read_layers(flags["config"], flags.get("overrides", ()))
+        with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
+            result = _load(verb)(**flags)
+    except KitError as error:
+        print(error, file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    if as_json:
+        print(json.dumps(_json_ready(result)))
+    elif isinstance(result, dict):
+        from estimator_kit import yaml_text
+
+        print(yaml_text.dump(result), end="")
+    return 0
+
+
+def _load(verb: str) -> Any:
+    """Importing TensorFlow makes millions of lasting objects, which the garbage collector would scan again and again."""
+    gc.disable()
+    try:
+        return getattr(estimator_kit, _FUNCTIONS.get(verb, verb))
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _json_ready(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _json_ready(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def run() -> None:
+    status = main()
+    gc.freeze()  # or the exit spends seconds collecting TensorFlow's graphs
+    sys.exit(status)

@@ -1,0 +1,29 @@
+"""Runs TensorFlow code from Python whether or not the caller is inside an Estimator's graph."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from estimator_kit.compat import tf, tf1
+
+T = TypeVar("T")
+
+
+def eagerly(function: Callable[[], T]) -> T:
+    """Calls `function` in eager mode. Graph mode belongs to a thread, so a new one is free of it."""
+    if tf.executing_eagerly():
+        return function()
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(function).result()
+    finally:
+        pool.shutdown(wait=False)
+
+
+def host_function(function: Callable[[dict[str, Any]], Any], specs: dict[str, Any]) -> Callable[[Any], Any]:
+    """Compiles a function of a dict of tensors into one of a dict of arrays, which any thread may call."""
+    with tf.Graph().as_default() as graph:
+        inputs = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}
+        outputs = function(dict(inputs))
+    session = tf1.Session(graph=graph, config=tf1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0}))
+    return lambda arrays: session.run(outputs, {tensor: arrays[name] for name, tensor in inputs.items()})

@@ -1,0 +1,75 @@
+"""What has to be settled before TensorFlow is imported."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+from estimator_kit.errors import UserError
+
+TESTED_RELEASES = ("2.15", "2.22")
+ALLOW_UNTESTED = "ESTIMATOR_KIT_ALLOW_UNTESTED_TENSORFLOW"
+
+
+def check_version(version: str) -> None:
+    if ".".join(version.split(".")[:2]) not in TESTED_RELEASES and not os.environ.get(ALLOW_UNTESTED):
+        raise UserError(
+            f"estimator_kit is tested on TensorFlow {' and '.join(TESTED_RELEASES)}, but {version} is installed. "
+            f"Run: pip install 'tensorflow==2.22.*' 'tf-keras==2.22.*'. To try it anyway, set {ALLOW_UNTESTED}=1."
+        )
+
+
+@contextlib.contextmanager
+def tensorflow_settings() -> Iterator[None]:
+    """Wraps the first import of TensorFlow. A variable that the user has set keeps its value."""
+    check_version(getattr(sys.modules.get("tensorflow"), "__version__", "") or importlib.metadata.version("tensorflow"))
+    if "tensorflow_hub" in sys.modules and "tensorflow" in sys.modules and not _legacy_keras_chosen():
+        raise _too_late("tensorflow_hub was imported")
+    if getattr(vars(sys.modules.get("tensorflow", os)).get("keras"), "__dict__", {}).get("Model") and (
+        not _legacy_keras_chosen()
+    ):
+        raise _too_late("tf.keras was used")
+
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on processors without VNNI, where it speeds convolutions up too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # tensorflow_hub imports it
+    with contextlib.nullcontext() if is_verbose() else _native_stderr_held():
+        yield
+
+
+def is_verbose() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
+
+
+def _legacy_keras_chosen() -> bool:
+    return os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+
+
+def _too_late(event: str) -> UserError:
+    return UserError(
+        f"{event} before estimator_kit.compat, so it is bound to a Keras that Estimator cannot use. "
+        "Import estimator_kit.compat first, or set TF_USE_LEGACY_KERAS=1."
+    )
+
+
+@contextlib.contextmanager
+def _native_stderr_held() -> Iterator[None]:
+    """Holds back what C++ writes to descriptor 2, and shows it only if the block fails."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            real.write(held.read())
+            raise
+        finally:
+            os.dup2(real.fileno(), 2)

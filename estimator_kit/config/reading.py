@@ -1,0 +1,130 @@
+"""Reads and merges YAML files, remembering the file and line of every key. It never loads TensorFlow."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from estimator_kit.errors import UserError
+from estimator_kit.layered import Layered
+from estimator_kit.yaml_text import MAX_BYTES, dump, parse
+
+Overrides = Iterable[str] | Mapping[str, Any]
+"""`key=value` strings with dotted keys and YAML values, or a mapping from dotted keys to values."""
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+MAX_FILES = 64
+
+
+def read_layers(source: ConfigSource, overrides: Overrides = ()) -> tuple[Layered, list[str]]:
+    """The merged settings, and any problems that leave them readable."""
+    problems: list[str] = []
+    if isinstance(source, Mapping):
+        settings = parse(dump(_plain(source)).encode(), "config", problems, lines=False)
+        layers = _with_bases(settings, "", [], problems)
+    else:
+        layers = _read_file(os.fspath(source), [], problems)
+    merged = Layered(layers[-1].origin)
+    for rank, layer in enumerate(layers):
+        merged = _merge(merged, layer, rank)
+    for rank, (key, value, origin) in enumerate(_parse_overrides(overrides, problems), len(layers)):
+        merged = _set(merged, key.split("."), value, origin, rank)
+    return merged, problems
+
+
+def as_overrides(overrides: Overrides) -> list[str]:
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    return [f"{key}={dump(_plain(value), one_line=True)}" for key, value in overrides.items()]
+
+
+def _read_file(path: str, including: list[str], problems: list[str]) -> list[Layered]:
+    if os.path.realpath(path) in map(os.path.realpath, including):
+        raise UserError(f"extends: these files extend each other in a circle: {' -> '.join([*including, path])}.")
+    settings = parse(_read_bytes(path, including), path, problems)
+    if not isinstance(settings, Layered):
+        raise UserError(f"{path}: expected keys and values, such as 'batch_size: 16'.")
+    return _with_bases(settings, os.path.dirname(path), [*including, path], problems)
+
+
+def _read_bytes(path: str, including: list[str]) -> bytes:
+    if "://" in path:
+        from estimator_kit import files
+
+        return files.read_bytes(path, MAX_BYTES + 1)
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        reason = f", which {including[-1]} extends" if including else ""
+        raise UserError(f"Cannot read the config {path}{reason}: {error.strerror}.") from None
+
+
+def _with_bases(settings: Layered, folder: str, including: list[str], problems: list[str]) -> list[Layered]:
+    bases = settings.pop("extends", None) or []
+    layers: list[Layered] = []
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, str):
+            raise UserError(f"{settings.origins['extends']}: extends: expected a file name, got {base!r}.")
+        layers += _read_file(os.path.join(folder, base), including, problems) if len(including) < MAX_FILES else []
+        if len(layers) >= MAX_FILES or len(including) >= MAX_FILES:
+            raise UserError(f"{settings.origins['extends']}: extends: a config may draw on at most {MAX_FILES} files.")
+    return [*layers, settings]
+
+
+def _parse_overrides(overrides: Overrides, problems: list[str]) -> list[tuple[str, Any, str]]:
+    parsed = []
+    for text in as_overrides(overrides):
+        key, equals, value = text.partition("=")
+        if not equals or not re.fullmatch(r"[^.]+(\.[^.]+)*", key.strip()):
+            raise UserError(f"--set {text}: expected key=value, such as --set learning_rate.base=1e-3.")
+        origin = f"--set {text}"
+        parsed.append((key.strip(), parse(value.encode(errors="replace"), origin, problems, lines=False), origin))
+    return parsed
+
+
+def _merge(base: Any, over: Any, rank: int) -> Any:
+    """Mappings merge key by key, unless they name different classes; anything else is replaced."""
+    if not isinstance(over, Layered):
+        return over
+    if isinstance(base, str) and "class" not in over:
+        name, base = base, Layered(over.origin)
+        base.put("class", name, over.origin)
+    if not isinstance(base, Layered) or over.get("class", base.get("class")) != base.get("class", over.get("class")):
+        base = Layered(over.origin)
+    merged = base.copy()
+    for key, value in over.items():
+        merged.put(key, _merge(base.get(key), value, rank), over.origins[key], rank)
+    return merged
+
+
+def _set(settings: Any, path: list[str], value: Any, origin: str, rank: int) -> Any:
+    if not path:
+        return _merge(settings, value, rank)
+    key, rest = path[0], path[1:]
+    if isinstance(settings, list):
+        if not key.isdecimal() or int(key) >= len(settings):
+            raise UserError(f"{origin}: '{key}' is not a place in a list of {len(settings)}, counted from 0.")
+        return [
+            _set(item, rest, value, origin, rank) if place == int(key) else item for place, item in enumerate(settings)
+        ]
+    if key == "class" and not rest:
+        over = Layered(origin)
+        over.put(key, value, origin)
+        return _merge(settings, over, rank)
+    merged = _merge(settings, Layered(origin), rank)
+    merged.put(
+        key,
+        _set(merged.get(key), rest, value, origin, rank),
+        origin if not rest else merged.origins.get(key, origin),
+        rank,
+    )
+    return merged
+
+
+def _plain(value: Any) -> Any:
+    """A Python caller's value in the types that YAML has."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,146 @@
+"""A config, its data and its run directory, and all that follows from the three."""
+
+import dataclasses
+import logging
+import os
+from functools import cached_property
+from typing import Any
+
+import estimator_kit
+from estimator_kit import importing
+from estimator_kit.compat import tf
+from estimator_kit.config.loading import config_text, load_config
+from estimator_kit.config.reading import Overrides
+from estimator_kit.config.schema import Config
+from estimator_kit.engine import hardware, preparing
+from estimator_kit.engine.monitors import Monitors, find_monitors
+from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
+from estimator_kit.inputs.loader import Loader
+from estimator_kit.inputs.source import Facts
+from estimator_kit.model_fns.recipe import Recipe
+from estimator_kit.model_fns.scoring import Scorer, Unframer
+from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
+from estimator_kit.run_dir.directory import RunDir
+
+log = logging.getLogger(__name__)
+
+
+class Experiment:
+    """Data is read only when something asks for it, so exporting needs none."""
+
+    def __init__(self, config: Config, run: RunDir, facts: Facts | None = None) -> None:
+        self.config, self.run = config, run
+        self.facts = facts or preparing.find_facts(config, self.data)
+        self.model = config.model.given(self.facts)
+        self.chain = preparing.find_chain(config, self.facts)
+        self.precision = config.runtime.precision
+        if self.precision == "auto":
+            self.precision = hardware.fastest_precision()
+        self._loaders: dict[tuple[str, bool], Loader] = {}
+
+    @classmethod
+    def reopen(cls, run: RunDir, overrides: Overrides = ()) -> "Experiment":
+        manifest = run.manifest()
+        importing.search_in(manifest["working_directory"])
+        return cls(load_config(run.config_file, overrides), run, Facts(**manifest["facts"]))
+
+    def describe(self) -> None:
+        """Writes what every other verb needs into the run directory."""
+        manifest = {
+            "versions": {"estimator_kit": estimator_kit.__version__, "tensorflow": tf.__version__},
+            "working_directory": os.getcwd(),
+            "precision": self.precision,
+            "monitor": dataclasses.asdict(self.monitors.best),
+            "facts": self.facts.model_dump(),
+        }
+        self.run.describe(config_text(self.config), manifest)
+
+    @cached_property
+    def data(self) -> Prepared:
+        return self.config.data.prepare()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        config = self.config
+        examples = config.batch_size * config.update.accumulate
+        per_epoch = self.facts.counts.get(TRAIN, 0) / examples
+        return Timeline(
+            epochs_to_steps(config.epochs, per_epoch) if config.epochs else config.train_steps or 0, per_epoch, examples
+        )
+
+    @cached_property
+    def evaluation_mode(self) -> str:
+        """The configured mode, or `none` when there is nothing to evaluate on."""
+        evaluation = self.config.evaluation
+        if evaluation.split in self.facts.counts:
+            return evaluation.mode
+        if evaluation.split != VALIDATION:
+            raise UserError(
+                f"evaluation.split: there is no split '{evaluation.split}'. {suggest(evaluation.split, self.facts.counts)}"
+            )
+        return "none"
+
+    @cached_property
+    def monitors(self) -> Monitors:
+        return find_monitors(self.config, self.model, self.evaluation_mode)
+
+    @property
+    def evaluation_batch_size(self) -> int:
+        return self.config.evaluation.batch_size or self.config.batch_size
+
+    @property
+    def evaluation_limit(self) -> int | None:
+        """The most examples that an evaluation scores."""
+        batches = self.config.evaluation.max_batches
+        return batches and batches * self.evaluation_batch_size
+
+    @cached_property
+    def unframer(self) -> Unframer:
+        return Unframer(self.model, self.chain)
+
+    def new_scorer(self, split: str | None = None) -> Scorer:
+        def example_at(number: int) -> Any:
+            return self.loader(split or self.config.evaluation.split)[number].example
+
+        return Scorer(self.model, self.unframer, example_at, self.config.batch_size)
+
+    def recipe(self) -> Recipe:
+        config = self.config
+        return Recipe(
+            seed=config.seed,
+            timeline=self.timeline,
+            optimizer=config.optimizer,
+            learning_rate=config.learning_rate,
+            update=config.update,
+            new_scorer=self.new_scorer,
+            dtype=tf.as_dtype(self.precision),
+        )
+
+    def loader(self, split: str, training: bool = False) -> Loader:
+        """A split's examples: for training up to the first random transform, else through all of them."""
+        if (split, training) not in self._loaders:
+            if split not in self.data.splits:
+                raise UserError(f"The data has no split '{split}'. {suggest(split, self.data.splits)}")
+            if self.data.labels != self.facts.labels:
+                raise UserError(
+                    f"The data's classes are {listing(self.data.labels)}, but the run's are {listing(self.facts.labels)}."
+                )
+            source = preparing.encoded(self.data.splits[split], self.model)
+            if not training and self.evaluation_limit and self.evaluation_limit < len(source):
+                source = source.take(preparing.spread(len(source), self.evaluation_limit))
+            loader = Loader(
+                source,
+                self.chain.split()[0] if training else self.chain,
+                self.facts.specs(),
+                keep_examples=not training,
+            )
+            gigabytes = self.config.runtime.cache_gigabytes
+            budget = hardware.cache_budget() if gigabytes is None else gigabytes * 2**30
+            loader.cache_within(budget - sum(other.cached_bytes for other in self._loaders.values()))
+            self._loaders[split, training] = loader
+        return self._loaders[split, training]
+
+    def data_failure(self) -> UserError | None:
+        """The bad file that stopped an input pipeline, if one did."""
+        return next(filter(None, (loader.failure for loader in self._loaders.values())), None)

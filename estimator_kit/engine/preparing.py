@@ -1,0 +1,78 @@
+"""Finds the facts of a config's data, and checks that data and model fit each other."""
+
+import dataclasses
+
+from estimator_kit.compat import tf
+from estimator_kit.config.schema import Config
+from estimator_kit.errors import UserError, listing, raise_all, suggest
+from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.loader import spread, transformed_specs
+from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprint
+from estimator_kit.model_fns.base import Model
+from estimator_kit.transforms.base import Chain
+
+_SAMPLES = 9
+
+
+def find_facts(config: Config, data: Prepared) -> Facts:
+    if TRAIN not in data.splits:
+        raise UserError(f"data: {config.data.name} has no split called 'train', only {listing(data.splits)}.")
+    raise_all(
+        "The data is incomplete:",
+        [f"The split '{name}' is empty." for name, source in data.splits.items() if not len(source)],
+    )
+    facts = Facts(
+        labels=data.labels,
+        class_weights=_class_weights(config.data.class_weights, data.labels),
+        counts={name: len(source) for name, source in data.splits.items()},
+        fingerprints=fingerprints(data.splits),
+        extra=data.extra,
+    )
+    model = config.model.given(facts)
+    fields = describe_fields(_samples(encoded(data.splits[TRAIN], model)))
+    if not model.has_own_model_fn:
+        wanted = (*model.inputs, *model.targets)
+        if missing := [name for name in wanted if name not in fields]:
+            raise UserError(
+                f"model.class {model.name} needs examples with {listing(wanted)}, but those of data.class "
+                f"{config.data.name} have no {listing(missing)}; they have {listing(fields)}."
+            )
+        fields = {name: fields[name] for name in wanted}
+    unusable = [each for each in config.data.transforms if each.needs not in fields]
+    raise_all(
+        "data.transforms:",
+        [f"{each.name} works on '{each.needs}', which the model's examples lack." for each in unusable],
+    )
+    return facts.model_copy(update={"fields": fields})
+
+
+def fingerprints(splits: dict[str, Source]) -> dict[str, str]:
+    return {name: fingerprint(source, _samples(source)) for name, source in splits.items()}
+
+
+def encoded(source: Source, model: Model) -> Source:
+    return dataclasses.replace(source, read=lambda number: model.encode(source.read(number)))
+
+
+def find_chain(config: Config, facts: Facts) -> Chain:
+    """The configured transforms, and the data class's way to one size if they leave the size open."""
+    chain = Chain(config.data.transforms)
+    if "image" not in facts.fields:
+        return chain
+    specs = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), facts.specs())
+    if specs["image"].shape.is_fully_defined():
+        return chain
+    typical = {name: tf.TensorSpec(field.typical_shape, field.dtype) for name, field in facts.fields.items()}
+    shape = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), typical)["image"].shape
+    sides = zip(shape[-3:-1], facts.fields["image"].typical_shape, strict=False)
+    return Chain([*chain.transforms, config.data.fit([side or usual for side, usual in sides])])
+
+
+def _samples(source: Source) -> list[dict]:
+    return [source.read(number) for number in spread(len(source), _SAMPLES)]
+
+
+def _class_weights(given: dict[str, float], labels: list[str]) -> list[float] | None:
+    unknown = [f"There is no class '{name}'. {suggest(name, labels)}" for name in given if name not in labels]
+    raise_all("data.class_weights:", unknown)
+    return [given.get(label, 1.0) for label in labels] if given else None

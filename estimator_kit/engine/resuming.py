@@ -1,0 +1,109 @@
+"""Decides whether a config may continue the run that is in its directory."""
+
+import logging
+from typing import Any
+
+from estimator_kit import patterns
+from estimator_kit.compat import tf
+from estimator_kit.compat.host import eagerly
+from estimator_kit.config.reading import read_layers
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.steward import Steward
+from estimator_kit.errors import UserError, listing
+
+log = logging.getLogger(__name__)
+
+_STEERING = ("train_steps", "epochs", "learning_rate", "runtime/precision", "hooks")
+"""Keys that may change, but only while steps are left for them to act on."""
+_FREE = (
+    *("imports", "log_steps", "runtime", "export"),
+    *(
+        "checkpoint/(save_|keep|max_unscored).*",
+        "evaluation/(mode|every_.*|at_start|batch_size|monitor|directions|early_stop)",
+    ),
+)
+_WAYS_OUT = (
+    "Ways out: --fresh starts again and moves the old run aside; another --model_dir keeps both; "
+    "and there, --set checkpoint.warm_start.checkpoint_path={} starts from this run's weights."
+)
+
+
+def check_resume(experiment: Experiment, step: int) -> bool:
+    """Refuses what would mix two experiments in one run, and says what else changed. True if anything did."""
+    run, config = experiment.run, experiment.config
+    manifest = run.manifest()
+    saved = _flat(read_layers(run.config_file)[0])
+    changes = _changes(saved, _flat(config.plain(brief=True)))
+    free = [*_FREE, *(f"data/{name}" for name in config.data.locations)]
+    if config.checkpoint.warm_start is None:
+        free.append("checkpoint/warm_start")
+    refused = [text for key, text in changes.items() if not patterns.matches([*_STEERING, *free], key)]
+    if config.evaluation.max_batches and "evaluation/batch_size" in changes:
+        refused.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
+    refused = refused or _data_changes(experiment, manifest["facts"], changes)
+    if refused:
+        raise _refusal(f"{run.path} holds a run that this config cannot continue:", refused, run.path)
+
+    if config.runtime.precision == saved["runtime/precision"]:
+        experiment.precision = manifest["precision"]
+    total = experiment.timeline.total_steps
+    stop = Steward(experiment).verdict().stop if run.is_done() else None
+    idle = [text for key, text in changes.items() if patterns.matches(_STEERING, key)]
+    if step > total or (idle and (step == total or stop)):
+        state = (
+            f"stopped early ({stop.reason}); raise evaluation.early_stop.patience"
+            if stop
+            else f"is at step {step}; raise train_steps or epochs"
+        )
+        raise _refusal(f"No step is left for these changes to act on. The run {state} to go on.", idle, run.path)
+    for text in changes.values():
+        log.info("Changed: %s", text)
+    if changes.keys() & {"train_steps", "epochs"}:
+        _explain_rate(experiment, step)
+    return bool(changes)
+
+
+def _refusal(heading: str, reasons: list[str], path: str) -> UserError:
+    return UserError("\n  ".join([heading, *reasons]) + "\n" + _WAYS_OUT.format(path))
+
+
+def _flat(value: Any, path: str = "") -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {path: value}
+    return {
+        key: leaf for name, item in value.items() for key, leaf in _flat(item, f"{path}/{name}".lstrip("/")).items()
+    }
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: f"{key.replace('/', '.')}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    }
+
+
+def _data_changes(experiment: Experiment, saved: dict[str, Any], changes: dict[str, str]) -> list[str]:
+    facts = experiment.facts
+    if facts.labels != saved["labels"]:
+        return [f"data: the classes were {listing(saved['labels'])} and are now {listing(facts.labels)}"]
+    differing = [
+        f"data: the files of the split '{split}' have changed "
+        f"({saved['counts'].get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
+        for split in saved["fingerprints"] | facts.fingerprints
+        if saved["fingerprints"].get(split) != facts.fingerprints.get(split)
+    ]
+    return differing and [*(text for key, text in changes.items() if key.startswith("data/")), *differing]
+
+
+def _explain_rate(experiment: Experiment, step: int) -> None:
+    note = experiment.run.checkpoints.note(step)
+    if note.learning_rate is not None:
+        rate = eagerly(lambda: float(experiment.config.learning_rate.at(tf.constant(step), experiment.timeline)))
+        log.info(
+            "The schedule now spans %d steps: the rate was %.3g at step %d, and goes on at %.3g.",
+            experiment.timeline.total_steps,
+            note.learning_rate,
+            step,
+            rate * note.multiplier,
+        )

@@ -1,0 +1,155 @@
+"""Looks after a run's checkpoints: scores them, decides, prunes and exports.
+
+The trainer and the evaluator job each have one. It remembers nothing that the directory does not.
+"""
+
+import logging
+from dataclasses import dataclass, field
+
+from estimator_kit import files
+from estimator_kit.engine.evaluator import Evaluator
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.exporter import Exporter
+from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.report import evaluations
+from estimator_kit.report.events import Events
+from estimator_kit.run_dir import decisions
+from estimator_kit.run_dir.decisions import Decision
+from estimator_kit.run_dir.directory import Chosen
+from estimator_kit.run_dir.records import Record
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the records so far ask of the trainer."""
+
+    multiplier: float = 1.0
+    stop: Decision | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """`step`, `metrics` and `export` belong to one checkpoint."""
+
+    step: int
+    metrics: dict[str, float] = field(default_factory=dict)
+    export: str | None = None
+    last_step: int | None = None
+    examples: int | None = None
+    capped_from: int | None = None
+    model_dir: str | None = None
+
+
+class Steward:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._run, self._config = experiment, experiment.run, experiment.config
+        self.evaluator = Evaluator(experiment)
+        self.exporter = Exporter(experiment, self.evaluator)
+        self._exported: list[int] = []
+        self._announced = max(self._run.steps_in("evals"), default=-1)
+
+    def score_backlog(self) -> None:
+        for step in self._run.unscored():
+            self.score(step)
+
+    def score(self, step: int) -> None:
+        """Scores a scheduled checkpoint. Its record is written last, so that a kill leaves nothing half done."""
+        checkpoint = self._run.checkpoint(step)
+        record, details = self.evaluator.score(checkpoint)
+        self._require_monitored(record)
+        if self._config.export.checkpoint == "every":
+            self._export(checkpoint)
+        events = Events(self._run / "eval")
+        events.scalars(step, record.metrics)
+        events.close()
+        self._run.write_record(record)
+        log.info("%s", evaluations.describe(record, self._run.records(), self._experiment.monitors.best))
+
+    def verdict(self) -> Verdict:
+        """Also says each new decision, with its reason."""
+        records, monitors = self._run.records(), self._experiment.monitors
+        decays, stop = self.decays(records), None
+        if rule := self._config.evaluation.early_stop:
+            stop = decisions.early_stop(records, monitors.early_stop, patience=rule.patience, threshold=rule.threshold)
+        for decay in decays:
+            if decay.step > self._announced:
+                log.info(
+                    "Plateau at step %d: %s. The rate is now %.4g times the schedule.",
+                    decay.step,
+                    decay.reason,
+                    decay.multiplier,
+                )
+        if stop and stop.step > self._announced:
+            log.info("Early stop at step %d: %s.", stop.step, stop.reason)
+        self._announced = max([self._announced, *(record.step for record in records)])
+        return Verdict(decays[-1].multiplier if decays else 1.0, stop)
+
+    def decays(self, records: list[Record]) -> list[Decision]:
+        if not (plateau := self._config.learning_rate.plateau):
+            return []
+        peak = self._config.learning_rate.peak(self._experiment.timeline)
+        return decisions.plateau_decays(
+            records,
+            self._experiment.monitors.plateau,
+            patience=plateau.patience,
+            factor=plateau.factor,
+            threshold=plateau.threshold,
+            cooldown=plateau.cooldown,
+            lowest=plateau.floor / peak if peak else 0.0,
+        )
+
+    def prune(self) -> None:
+        run, settings = self._run, self._config.checkpoint
+        # Read in this order, a checkpoint that the evaluator scores meanwhile is unscored or a candidate for best.
+        steps, unscored = run.checkpoints.steps(), run.unscored()
+        best = run.best(self._experiment.monitors.best)
+        kept = decisions.retained(
+            [run.checkpoints.note(step) for step in steps],
+            keep=settings.keep,
+            best_step=best.step if best else None,
+            unscored=unscored,
+            max_unscored=settings.max_unscored,
+            every_hours=settings.keep_every_hours,
+        )
+        if dropped := [step for step in unscored if step not in kept]:
+            log.warning(
+                "Dropped the checkpoint of step %s unscored: more than %d (checkpoint.max_unscored) wait for an evaluator.",
+                listing(dropped),
+                settings.max_unscored,
+            )
+        for step in set(steps) - kept:
+            run.checkpoints.remove(step)
+        run.checkpoints.write_index()
+
+    def result(self) -> Result:
+        """The run's checkpoint of choice, exported unless it already is."""
+        run, wanted = self._run, self._config.export.checkpoint
+        best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
+        last = run.checkpoints.steps()[-1]
+        step = best.step if best else last
+        record = next((record for record in run.records() if record.step == step), Record(step, {}, None))
+        export = None if wanted == "none" else self._export(run.checkpoint(step))
+        return Result(step, record.metrics, export, last, record.examples, record.capped_from, run.path)
+
+    def export_while_training(self, step: int) -> None:
+        """Exports a checkpoint that was just scored if it is the one of choice, and drops older such exports."""
+        run, wanted, best = self._run, self._config.export.checkpoint, self._run.best(self._experiment.monitors.best)
+        if wanted == "latest" or (wanted == "best" and best and best.step == step):
+            self._export(run.checkpoint(step))
+            self._exported.append(step)
+            while len(self._exported) > self._config.checkpoint.keep:
+                files.remove(run.export_folder(self._exported.pop(0)))
+
+    def _export(self, checkpoint: Chosen) -> str:
+        if not self._run.is_exported(checkpoint.name):
+            log.info("Exported step %d to %s", checkpoint.step, self.exporter.export(checkpoint))
+        return self._run.export_folder(checkpoint.name)
+
+    def _require_monitored(self, record: Record) -> None:
+        for monitor in vars(self._experiment.monitors).values():
+            if monitor.name not in record.metrics:
+                raise UserError(
+                    f"monitor: the evaluation has no metric '{monitor.name}'. {suggest(monitor.name, record.metrics)}"
+                )

@@ -1,0 +1,1 @@
+"""Data classes, which turn files into examples, and the one pipeline that turns examples into batches."""

@@ -1,0 +1,43 @@
+"""The base of data classes."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.source import Facts, Source
+from estimator_kit.options import NonNegative
+from estimator_kit.registry import Component
+from estimator_kit.transforms.base import Transform
+from estimator_kit.transforms.framing import Resize
+
+TRAIN, VALIDATION = "train", "validation"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A data set's splits by name; `train` is the one to train on."""
+
+    splits: dict[str, Source]
+    labels: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+class Data(Component):
+    kind: ClassVar[str] = "data"
+    locations: ClassVar[tuple[str, ...]] = ("root",)
+    """The options that only say where files are. They may change on a resume, if the contents do not."""
+
+    transforms: list[Transform] = []
+    class_weights: dict[str, NonNegative] = {}
+
+    def prepare(self) -> Prepared:
+        """Lists the examples. Reading them is left to each `Source`."""
+        raise NotImplementedError
+
+    def open(self, path: str, facts: Facts) -> Source:
+        """New examples to predict for, which need no labels."""
+        raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")
+
+    def fit(self, size: list[int]) -> Transform:
+        """The transform that gives training images one size, where `transforms` leave it open."""
+        return Resize(size=size)

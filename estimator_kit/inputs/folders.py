@@ -1,0 +1,88 @@
+"""Finds users' files: any letter case, past hidden and stray files."""
+
+import os
+from collections.abc import Collection, Iterable
+
+from estimator_kit import files
+from estimator_kit.errors import UserError, listing
+from estimator_kit.inputs.base import TRAIN, VALIDATION
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_SPLIT_NAMES = {TRAIN: ("train", "training"), VALIDATION: ("validation", "val", "valid", "dev"), "test": ("test",)}
+
+
+def require_folder(path: str, key: str) -> str:
+    if not files.gfile.isdir(path):
+        raise UserError(f"{key}: {path} {'is not a folder' if files.gfile.exists(path) else 'does not exist'}.")
+    return path
+
+
+def visible(folder: str) -> list[str]:
+    """The paths in a folder, without the hidden files that operating systems leave."""
+    names = [name for name in files.names_in(folder) if not name.startswith(".") and name != "__MACOSX"]
+    return [os.path.join(folder, name) for name in names]
+
+
+def subfolders(folder: str) -> list[str]:
+    return [path for path in visible(folder) if not is_image(path) and files.gfile.isdir(path)]
+
+
+def child(folder: str, *names: str) -> str | None:
+    """The first of `names` that is in the folder, in any letter case."""
+    present = {os.path.basename(path).casefold(): path for path in visible(folder)}
+    for name in names:
+        if files.gfile.exists(exact := os.path.join(folder, name)):
+            return exact
+        if name.casefold() in present:
+            return present[name.casefold()]
+    return None
+
+
+def split_folders(root: str) -> dict[str, str]:
+    """The folders that are named after splits, if `train` is among them."""
+    found = {split: child(root, *names) for split, names in _SPLIT_NAMES.items()}
+    return {split: path for split, path in found.items() if path} if found[TRAIN] else {}
+
+
+def expand(root: str, entries: Iterable[str], key: str) -> list[str]:
+    """The paths that names or globs below `root` stand for. Each must find something."""
+    paths = []
+    for entry in entries:
+        path = os.path.join(root, entry)
+        found = [path] if files.gfile.exists(path) else sorted(files.gfile.glob(path))
+        found = [each for each in found if each == path or not os.path.basename(each).startswith(".")]
+        if not found:
+            raise UserError(f"{key}: nothing matches {path}.")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def is_image(path: str) -> bool:
+    return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def images_under(folder: str) -> list[str]:
+    """The images in a folder and all folders below it."""
+    below = (path for subfolder in subfolders(folder) for path in images_under(subfolder))
+    return [*filter(is_image, visible(folder)), *below]
+
+
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def by_id(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Paths by id. Two files with one id are ambiguous."""
+    found: dict[str, str] = {}
+    for name, path in pairs:
+        if found.setdefault(name, path) != path:
+            raise UserError(f"{found[name]} and {path} have the same id, '{name}'. Remove or rename one.")
+    return found
+
+
+def require_disjoint(ids_by_split: dict[str, Collection[str]]) -> None:
+    """An example that is trained on would flatter any split that it is also scored in."""
+    trained = set(ids_by_split[TRAIN])
+    for split, ids in ids_by_split.items():
+        if split != TRAIN and (shared := [name for name in ids if name in trained]):
+            raise UserError(f"data.splits: 'train' and '{split}' share {listing(shared, 3)}. Keep each in one split.")

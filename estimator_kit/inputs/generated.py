@@ -1,0 +1,47 @@
+"""Small data sets that the kit draws itself, so that a config runs before its user has any files."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from PIL import Image
+
+from estimator_kit import files
+from estimator_kit.inputs.pictures import encode_png
+
+Files = Iterator[tuple[str, bytes]]
+_MARKER = ".complete"
+
+
+def generated_folder(draw: Callable[[int], Files], count: int) -> str:
+    """The folder in the user's cache that holds what `draw` yields; written on first use."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.path.join(cache, "estimator_kit", f"{draw.__name__}-{count}")
+    if not os.path.exists(os.path.join(folder, _MARKER)):
+        for name, content in draw(count):
+            files.write(os.path.join(folder, name), content)
+        files.write(os.path.join(folder, _MARKER), b"")
+    return folder
+
+
+def smooth_noise(random: np.random.RandomState, cells: int, side: int) -> np.ndarray:
+    coarse = Image.fromarray(random.standard_normal((cells, cells)).astype(np.float32))
+    return np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC))
+
+
+def seismic(count: int, side: int = 60) -> Files:
+    """Wavy rock layers. In six of ten, a body of salt breaks them: grainy inside, with a bright rim."""
+    rows, columns = np.mgrid[:side, :side] / side
+    for number in range(count):
+        random = np.random.RandomState(number)
+        depth = rows + random.uniform(-0.4, 0.4) * columns + 0.04 * smooth_noise(random, 4, side)
+        layers = sum(np.sin(random.uniform(30, 90) * depth + random.uniform(0, 7)) for _ in range(3)) / 2
+        centre_row, centre_column, radius = random.uniform([0.2, 0.1, 0.25], [1.0, 0.9, 0.55])
+        inside = radius - np.hypot(rows - centre_row, columns - centre_column) + 0.05 * smooth_noise(random, 5, side)
+        inside = inside if random.uniform() < 0.6 else np.full_like(inside, -1)
+        echo = np.where(inside > 0, 0.35 * smooth_noise(random, 24, side), layers) + 1.5 * np.exp(
+            -((inside / 0.02) ** 2)
+        )
+        grey = 128 + random.uniform(30, 55) * (echo + 0.2 * random.standard_normal(echo.shape))
+        yield f"images/{number:05}.png", encode_png(grey.clip(0, 255).astype(np.uint8))
+        yield f"masks/{number:05}.png", encode_png((inside > 0).astype(np.uint8) * 255)

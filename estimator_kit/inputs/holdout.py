@@ -1,0 +1,90 @@
+"""Validation sets cut from the training data by hashing ids."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
+from estimator_kit.inputs.source import Source
+from estimator_kit.options import BelowOne, Count, Whole
+from estimator_kit.patterns import Pattern
+
+
+class HoldoutData(Data):
+    """Data that holds out a share of `train`, or one fold of it, when it comes with no validation split.
+
+    `group_by` is a regular expression searched in each id: examples with the same match stay together.
+    """
+
+    exclusive = (("holdout", "folds"),)
+
+    holdout: BelowOne | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: Count = 1
+    split_seed: Whole = 0
+    group_by: Pattern | None = None
+
+    def conflicts(self) -> dict[str, str]:
+        return {"fold": f"{self.fold} needs 'folds' of at least that."} if self.fold > (self.folds or 1) else {}
+
+    def hold_out(
+        self, splits: dict[str, Source], groups: Sequence[str] | None = None, strata: Sequence[Any] | None = None
+    ) -> dict[str, Source]:
+        """Adds the validation split. `groups` and `strata` have one entry for each training example."""
+        if VALIDATION in splits:
+            if self.holdout or self.folds:
+                raise UserError("data.holdout and data.folds cannot apply: the data has a validation split already.")
+            return splits
+        if self.holdout == 0:
+            return splits
+        source = splits[TRAIN]
+        groups = [self._group(name) for name in groups or source.ids]
+        share = 1 / self.folds if self.folds else self.holdout or 0.2
+        held = held_out(groups, (self.fold - 1) * share, self.fold * share, self.split_seed, strata)
+        if len(held) == len(set(groups)):
+            raise UserError(
+                f"Cannot hold out validation data from the one example or group '{groups[0]}'. "
+                "Add more, or set data.holdout: 0 to train without validation."
+            )
+        return splits | {
+            name: source.take([number for number, group in enumerate(groups) if (group in held) == wanted])
+            for name, wanted in [(TRAIN, False), (VALIDATION, True)]
+        }
+
+    def _group(self, name: str) -> str:
+        if self.group_by is None:
+            return name
+        found = re.search(self.group_by, name)
+        if not found:
+            raise UserError(f"data.group_by: '{self.group_by}' finds nothing in the id '{name}'.")
+        return found.group(1 if found.groups() else 0)
+
+
+def held_out(groups: Sequence[str], low: float, high: float, seed: int, strata: Sequence[Any] | None) -> set[str]:
+    """The groups whose place lies in [low, high); never none, and never all of two or more.
+
+    A group's place is its hash, which no other file affects. With strata it is the hash's rank in
+    the stratum, so a new file can move the one group at each border of the range.
+    """
+    places = {group: _hash(f"{seed}:{group}") for group in groups}
+    if strata is not None:
+        members = defaultdict(list)
+        for group, stratum in dict(zip(groups, strata, strict=True)).items():
+            members[stratum].append(group)
+        for stratum, names in members.items():
+            offset = _hash(f"{seed}:{stratum}")
+            places |= {
+                name: (rank + offset) / len(names) for rank, name in enumerate(sorted(names, key=places.__getitem__))
+            }
+    held = {group for group, place in places.items() if low <= place < high}
+    nearest_first = sorted(places, key=lambda group: (places[group] - low) % 1)
+    return (held - {nearest_first[-1]}) or {nearest_first[0]}
+
+
+def _hash(text: str) -> float:
+    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogateescape")).digest()[:6]) / 2**48

@@ -1,0 +1,135 @@
+"""Reads a source through deterministic transforms: once into memory if it fits, else on demand."""
+
+import collections
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from estimator_kit.compat import tf
+from estimator_kit.compat.host import host_function
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.source import Example, Source
+from estimator_kit.transforms.base import FRAMES, Chain
+
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_SAMPLES = 8
+_BATCH_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class Loaded:
+    example: Example
+    """As the source gave it, with its `id`."""
+    arrays: Arrays
+    """Its numeric fields after the transforms."""
+
+
+class Loader:
+    def __init__(self, source: Source, chain: Chain, specs: dict[str, tf.TensorSpec], keep_examples: bool) -> None:
+        self.source, self._specs, self._keep_examples = source, specs, keep_examples
+        self._transform = None if chain.is_idle else host_function(chain.apply, specs)
+        self._idle_frames = np.zeros([len(chain.transforms), 2], np.int32)
+        self._cache: list[Loaded] | None = None
+        self.specs = transformed_specs(chain.apply, specs)
+        self.cached_bytes = 0
+        self.failure: UserError | None = None
+        """The last bad file. Raised inside `tf.data`, it would come out as TensorFlow's error."""
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, number: int) -> Loaded:
+        return self._cache[number] if self._cache else self._load(number)
+
+    def cache_within(self, budget: float) -> None:
+        """Loads everything, if that takes at most `budget` bytes. It finds any bad file before training."""
+        samples = [_bytes(self._load(number)) for number in spread(len(self), _SAMPLES)]
+        if np.mean(samples) * len(self) > budget:
+            return
+        cache, total = [], 0
+        for loaded in in_threads(self._load, range(len(self))):
+            cache.append(loaded)
+            if (total := total + _bytes(loaded)) > budget:
+                return
+        self._cache, self.cached_bytes = cache, total
+        for name, spec in self.specs.items():
+            if len(shapes := {loaded.arrays[name].shape for loaded in cache}) == 1:
+                self.specs[name] = tf.TensorSpec(shapes.pop(), spec.dtype)
+
+    def stack(self, rows: Iterable[Loaded]) -> Arrays:
+        arrays = [row.arrays for row in rows]
+        return {
+            name: np.array([each[name] for each in arrays], spec.dtype.as_numpy_dtype)
+            for name, spec in self.specs.items()
+        }
+
+    def batches(self, size: int) -> Iterator[dict[int, Loaded]]:
+        """Each example once, by number. Only equal shapes share a batch."""
+        numbers = range(len(self))
+        rows = map(self.__getitem__, numbers) if self._cache else in_threads(self._load, numbers)
+        waiting: dict[Any, dict[int, Loaded]] = {}
+        held = 0
+        for number, row in enumerate(rows):
+            shapes = tuple(array.shape for array in row.arrays.values())
+            waiting.setdefault(shapes, {})[number] = row
+            held += _bytes(row)
+            if len(waiting[shapes]) == size or held > _BATCH_BYTES:
+                batch = waiting.pop(shapes if len(waiting[shapes]) == size else next(iter(waiting)))
+                held -= sum(map(_bytes, batch.values()))
+                yield batch
+        yield from waiting.values()
+
+    def _load(self, number: int) -> Loaded:
+        try:
+            example = {**self.source.read(number), "id": self.source.ids[number]}
+            arrays = {name: self._checked(example, name) for name in self._specs}
+        except UserError as error:
+            self.failure = error
+            raise
+        arrays = self._transform(arrays) if self._transform else arrays | {FRAMES: self._idle_frames}
+        return Loaded(example if self._keep_examples else {}, arrays)
+
+    def _checked(self, example: Example, name: str) -> np.ndarray:
+        if name not in example:
+            raise UserError(f"The example '{example['id']}' has no {name}.")
+        array, wanted = np.asarray(example[name]), self._specs[name].shape
+        if not wanted.is_compatible_with(array.shape):
+            raise UserError(
+                f"The {name} of the example '{example['id']}' has shape {array.shape}; others have {wanted}."
+            )
+        return array
+
+
+def transformed_specs(function: Callable[..., Any], specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
+    """What is known of the fields that `function` makes of an example."""
+    with tf.Graph().as_default():
+        example = function({name: tf.compat.v1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()})
+        return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in example.items()}
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` numbers spread evenly below `count`."""
+    return sorted({place * count // most for place in range(most)})
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """`map` on all cores, in order, and only a little ahead of the reader."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(THREADS) as pool:
+        ahead: collections.deque[Future[T]] = collections.deque()
+        ahead.extend(pool.submit(function, item) for item in itertools.islice(remaining, 4 * THREADS))
+        while ahead:
+            yield ahead.popleft().result()
+            ahead.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
+
+
+def _bytes(loaded: Loaded) -> int:
+    values = {id(value): value for value in (*loaded.arrays.values(), *loaded.example.values())}
+    return sum(getattr(value, "nbytes", 0) + 128 for value in values.values())

@@ -1,0 +1,30 @@
+"""The order of training examples, as a function of the seed and the position in the stream."""
+
+import functools
+
+import numpy as np
+
+_WINDOW_BLOCKS = 16
+
+
+def examples_at(positions: np.ndarray, count: int, seed: int, block: int = 1) -> np.ndarray:
+    """The number of the example at each position. Every run of `count` positions is one epoch."""
+    epochs, places = np.divmod(positions, count)
+    numbers = np.empty_like(places)
+    for epoch in np.unique(epochs):
+        chosen = epochs == epoch
+        numbers[chosen] = _permutation(count, seed, int(epoch), block)[places[chosen]]
+    return numbers
+
+
+@functools.lru_cache(maxsize=4)
+def _permutation(count: int, seed: int, epoch: int, block: int) -> np.ndarray:
+    """Shuffles blocks of neighbours, then examples within windows of blocks, so that reads stay long."""
+    random = np.random.RandomState([seed, epoch])  # unlike Generator's, its stream is fixed for all NumPy versions
+    blocks = random.permutation(-(-count // block)).astype(np.int32)
+    order = (blocks[:, None] * block + np.arange(block, dtype=np.int32)).ravel()
+    order = order[order < count]
+    if block > 1:
+        for start in range(0, count, _WINDOW_BLOCKS * block):
+            random.shuffle(order[start : start + _WINDOW_BLOCKS * block])
+    return order

@@ -1,0 +1,112 @@
+"""Examples to batches, as `tf.data` datasets for Estimator.
+
+Order, augmentation and dropout follow from the seed and an example's position in an endless
+stream. So a resumed run needs no saved iterator, and replicas together see one device's batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimator_kit.compat import tf
+from estimator_kit.inputs.loader import THREADS, Arrays, Loader
+from estimator_kit.inputs.order import examples_at
+from estimator_kit.transforms.base import FRAMES, Chain, Tensors, vary
+
+SEED, NUMBER, REPLICA = "example_seed", "example_number", "replica"
+"""Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The part of the training stream that one input pipeline delivers."""
+
+    seed: int
+    first_step: int
+    batch_size: int
+    """Global, for one forward pass."""
+    accumulate: int = 1
+    replicas: int = 1
+    pipelines: int = 1
+    pipeline: int = 0
+
+    @property
+    def rows(self) -> int:
+        """The examples that one replica takes in a step."""
+        return self.batch_size * self.accumulate // self.replicas
+
+    def offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each delivered example's place within a step, and its replica: [local replicas * rows] twice."""
+        places = np.arange(self.batch_size * self.accumulate).reshape(self.accumulate, self.replicas, -1)
+        local = np.arange(self.replicas).reshape(self.pipelines, -1)[self.pipeline]
+        return places.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
+
+
+def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Dataset:
+    """An endless dataset of one batch for each local replica in turn."""
+    specs = {name: spec for name, spec in loader.specs.items() if name != FRAMES}
+    offsets, replicas = stream.offsets()
+    # Python is entered once for a replica's whole batch, unless the examples differ in shape.
+    group = stream.rows if all(spec.shape.is_fully_defined() for spec in specs.values()) else 1
+
+    def read(positions: np.ndarray) -> list[np.ndarray]:
+        numbers = examples_at(positions, len(loader), stream.seed, loader.source.block)
+        arrays = loader.stack(loader[number] for number in numbers)
+        return [arrays[name] for name in specs]
+
+    def fetch(count: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
+        step, part = count // (len(offsets) // group), count % (len(offsets) // group)
+        places, replica = (tf.gather(each.reshape(-1, group), part) for each in (offsets, replicas))
+        positions = step * stream.batch_size * stream.accumulate + places
+        values = tf.numpy_function(read, [positions], [spec.dtype for spec in specs.values()], stateful=False)
+        rows = {
+            name: tf.ensure_shape(value, [group, *specs[name].shape])
+            for name, value in zip(specs, tf.nest.flatten(values), strict=True)
+        }
+        return rows | {REPLICA: tf.cast(replica, tf.int32), SEED: _scramble(positions, stream.seed)}, positions
+
+    def augment(example: Tensors, position: tf.Tensor) -> Tensors:
+        return chain.augment(example, vary(tf.stack([tf.constant(stream.seed, tf.int64), position]), 0))
+
+    plain = tf.autograph.experimental.do_not_convert
+    dataset = tf.data.Dataset.range(stream.first_step * (len(offsets) // group), 2**62)
+    dataset = dataset.map(plain(fetch), num_parallel_calls=THREADS)
+    if chain.transforms or group != stream.rows:
+        dataset = (
+            dataset.unbatch().map(plain(augment), num_parallel_calls=THREADS).batch(stream.rows, drop_remainder=True)
+        )
+    else:
+        dataset = dataset.map(plain(lambda rows, positions: rows))
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = THREADS
+    options.threading.max_intra_op_parallelism = 1
+    options.autotune.enabled = False
+    return dataset.prefetch(2 * stream.replicas // stream.pipelines).with_options(options)
+
+
+def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
+    """Well-mixed int32 values, by rounds of multiplying and folding the high bits down."""
+    mixed = positions + (seed << 32)
+    for factor in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
+        mixed *= factor
+        mixed = tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, 32))
+    return tf.cast(mixed, tf.int32)
+
+
+def evaluation_batches(loader: Loader, size: int, padded: bool = False) -> tf.data.Dataset:
+    """Every example once. With `padded`, every batch is full, as a TPU needs."""
+
+    def generate() -> Iterator[Arrays]:
+        for batch in loader.batches(size):
+            rows, missing = list(batch.values()), size - len(batch) if padded else 0
+            yield loader.stack(rows + rows[:1] * missing) | {NUMBER: np.array([*batch, *[-1] * missing], np.int32)}
+
+    return tf.data.Dataset.from_generator(
+        generate, output_signature=batch_specs(loader.specs, size if padded else None)
+    )
+
+
+def batch_specs(specs: dict[str, tf.TensorSpec], size: int | None = None) -> dict[str, tf.TensorSpec]:
+    numbered = specs | {NUMBER: tf.TensorSpec([], tf.int32)}
+    return {name: tf.TensorSpec([size, *spec.shape], spec.dtype) for name, spec in numbered.items()}

@@ -1,0 +1,43 @@
+"""What the data classes that read a folder have in common."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from estimator_kit.inputs import folders
+from estimator_kit.inputs.base import TRAIN
+from estimator_kit.inputs.generated import Files, generated_folder
+from estimator_kit.inputs.holdout import HoldoutData
+from estimator_kit.options import Count, Location, Strings
+
+
+class RootedData(HoldoutData):
+    """Reads the folder `root`, or `generate` examples that it first draws into the user's cache.
+
+    `splits` gives each split one or more paths or globs below the root. Without it, folders called
+    train, validation (val, valid, dev) and test are the splits, or else the whole root is `train`.
+    """
+
+    exclusive: ClassVar[tuple[tuple[str, ...], ...]] = (*HoldoutData.exclusive, ("root", "generate"))
+    draw: ClassVar[Callable[[int], Files]]
+
+    root: Location | None = None
+    generate: Count | None = None
+    splits: dict[str, Strings] | None = None
+
+    def conflicts(self) -> dict[str, str]:
+        if not (self.root or self.generate):
+            return {"root": "is required: the folder that holds the data. Try --set data.root=FOLDER."}
+        if self.splits is not None and TRAIN not in self.splits:
+            return {"splits": "needs a split called 'train'."}
+        return super().conflicts()
+
+    def folder(self) -> str:
+        if self.root:
+            return folders.require_folder(self.root, "data.root")
+        return generated_folder(type(self).draw, self.generate or 0)
+
+    def split_paths(self) -> dict[str, list[str]]:
+        root = self.folder()
+        if self.splits:
+            return {name: folders.expand(root, entries, f"data.splits.{name}") for name, entries in self.splits.items()}
+        return {name: [path] for name, path in folders.split_folders(root).items()} or {TRAIN: [root]}

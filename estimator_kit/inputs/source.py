@@ -1,0 +1,105 @@
+"""A source of examples, and the frozen facts about a data set."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+
+Example = dict[str, Any]
+"""Arrays and numbers by name. Anything else, such as text, stays on the host."""
+
+_OPEN_AXES = {"image": 2, "mask": 2}
+"""How many leading axes of a kind of field may differ between examples."""
+_HASHED_FILES, _HASHED_BYTES = 20_000, 2**30
+
+
+@dataclass(frozen=True)
+class Source:
+    """Examples that can be read by their number, from several threads at once."""
+
+    ids: Sequence[str]
+    read: Callable[[int], Example]
+    files: Sequence[str] = ()
+    """The files that the examples come from. A resumed run is refused if they have changed."""
+    block: int = 1
+    """How many neighbouring examples are cheapest to read together."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, numbers: Sequence[int]) -> "Source":
+        return replace(self, ids=[self.ids[number] for number in numbers], read=lambda place: self.read(numbers[place]))
+
+
+class Field(BaseModel):
+    """The type and shape of one numeric field of an example."""
+
+    model_config = ConfigDict(frozen=True)
+    dtype: str
+    shape: list[int | None]
+    typical_shape: list[int]
+
+    @property
+    def spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec(self.shape, self.dtype)
+
+    def made_up(self, name: str) -> np.ndarray:
+        """Values that any model can take: noise for floats, and for integers 0 or 1."""
+        noise = np.random.RandomState(0).uniform(0, 255 if name == "image" else 2, self.typical_shape)
+        return np.asarray(noise, self.dtype)
+
+
+class Facts(BaseModel):
+    """What preparing the data found out. It is saved with the run, and with each export."""
+
+    model_config = ConfigDict(frozen=True)
+    labels: list[str] = []
+    class_weights: list[float] | None = None
+    counts: dict[str, int] = {}
+    fields: dict[str, Field] = {}
+    fingerprints: dict[str, str] = {}
+    extra: dict[str, Any] = {}
+    """Whatever else a data or model class must remember, such as a vocabulary."""
+
+    def specs(self) -> dict[str, tf.TensorSpec]:
+        return {name: field.spec for name, field in self.fields.items()}
+
+
+def describe_fields(samples: Sequence[Example]) -> dict[str, Field]:
+    """The numeric fields of some examples. Images are float32; other fields, float32 or int32."""
+    fields = {}
+    for name, value in samples[0].items():
+        if isinstance(value, str | bytes) or np.asarray(value).dtype.kind not in "biuf":
+            continue
+        shapes = np.array([np.shape(sample[name]) for sample in samples], int)
+        typical = np.sort(shapes, axis=0)[len(samples) // 2].tolist()
+        is_open = [axis < _OPEN_AXES.get(name, 0) for axis in range(len(typical))]
+        fields[name] = Field(
+            dtype="float32" if name == "image" or np.asarray(value).dtype.kind == "f" else "int32",
+            shape=[None if varies else size for varies, size in zip(is_open, typical, strict=True)],
+            typical_shape=typical,
+        )
+    return fields
+
+
+def fingerprint(source: Source, samples: Sequence[Example]) -> str:
+    """A digest of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
+
+    Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
+    """
+    digest = hashlib.sha256()
+    for name in source.ids:
+        digest.update(f"{name}\n".encode(errors="surrogateescape"))
+    for value in (value for sample in samples for value in sample.values()):
+        digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+    hashed = source.files[:: 1 + len(source.files) // _HASHED_FILES]
+    digest.update(repr([files.size(path) for path in source.files]).encode())
+    for path in hashed:
+        digest.update(files.read_bytes(path, _HASHED_BYTES // len(hashed)))
+    return digest.hexdigest()[:32]

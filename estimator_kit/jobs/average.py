@@ -1,0 +1,43 @@
+"""`average`."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.engine.steward import Result
+from estimator_kit.errors import UserError, listing
+from estimator_kit.run_dir import tensors
+from estimator_kit.run_dir.checkpoints import Checkpoints
+from estimator_kit.run_dir.directory import AVERAGE, Folder, RunDir
+
+log = logging.getLogger(__name__)
+
+
+def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: int | None = None) -> Result:
+    """Averages the named checkpoints, the `last` few, or all. `evaluate` and `export` then take `average`."""
+    run = RunDir(model_dir)
+    run.manifest()
+    if last is not None and (checkpoints or not 0 < last <= len(run.checkpoints.steps())):
+        raise UserError(
+            f"--last {last}: give it without --checkpoints, and at most the {len(run.checkpoints.steps())} that the run has."
+        )
+    steps = sorted({run.choose(which).step for which in checkpoints or run.checkpoints.steps()[-(last or 0) :]})
+    if len(steps) < 2:
+        raise UserError(f"Averaging needs at least two checkpoints, but got: {listing(steps)}.")
+
+    sums: dict[str, np.ndarray] = {}
+    for step in steps:
+        latest = dict(tensors.read(run.checkpoints.prefix(step), without_training_state=True))
+        for name, value in latest.items():
+            if np.asarray(value).dtype.kind == "f":
+                sums[name] = sums.get(name, 0) + value.astype(np.float64)
+    means = {name: (total / len(steps)).astype(latest[name].dtype) for name, total in sums.items()}
+
+    for stale in (run / AVERAGE, run.export_folder(AVERAGE)):
+        files.remove(stale)
+    files.gfile.makedirs(run / AVERAGE)
+    tensors.write(Checkpoints(run / AVERAGE).prefix(steps[-1]), latest | means)
+    log.info("Averaged steps %s. Use it with: --checkpoint average", listing(steps, 20))
+    return Result(steps[-1])

@@ -1,0 +1,24 @@
+"""`export`."""
+
+import logging
+import os
+
+from estimator_kit.config.reading import Overrides
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.steward import Result, Steward
+from estimator_kit.options import absolute
+from estimator_kit.run_dir.directory import Folder, RunDir
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    model_dir: Folder, checkpoint: str | int = "best", overrides: Overrides = (), *, output: Folder | None = None
+) -> Result:
+    """Writes a checkpoint as a TF-Hub module: to `output`, or to `export/hub/STEP` in the run."""
+    run = RunDir(model_dir)
+    chosen = run.choose(checkpoint)
+    exporter = Steward(Experiment.reopen(run, overrides)).exporter
+    folder = exporter.export(chosen, absolute(os.fspath(output)).rstrip("/") if output else None)
+    log.info("Exported step %d to %s", chosen.step, folder)
+    return Result(chosen.step, export=folder)

@@ -1,0 +1,72 @@
+"""`train` and `build`."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from estimator_kit.config.loading import load_config
+from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
+from estimator_kit.engine.estimators import Built
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.profiling import Profiler
+from estimator_kit.engine.steward import Result
+from estimator_kit.engine.trainer import Trainer
+from estimator_kit.report import terminal
+from estimator_kit.run_dir.directory import Folder, RunDir
+
+log = logging.getLogger(__name__)
+
+_DRY_RUN = [
+    *("train_steps=2", "evaluation.mode=inline", "evaluation.every_steps=2", "evaluation.max_batches=4"),
+    *("export.checkpoint=best", "runtime.cache_gigabytes=0"),
+]
+
+
+def train(
+    config: ConfigSource,
+    model_dir: Folder | None = None,
+    overrides: Overrides = (),
+    *,
+    fresh: bool = False,
+    dry_run: bool = False,
+    profile: bool = False,
+) -> Result:
+    """Trains, evaluates and exports. Called again, it resumes."""
+    if dry_run:
+        overrides = [*as_overrides(overrides), *_DRY_RUN]
+        model_dir = tempfile.mkdtemp(prefix="estimator-kit-dry-run-")
+    trainer = _trainer(config, model_dir, overrides)
+    with trainer.cleanup:
+        trainer.hold()
+        if fresh:
+            trainer.start_afresh()
+        trainer.resume()
+        if trainer.steps_left is None:
+            log.info("%s has no steps left to train.", trainer.run.path)
+        else:
+            trainer.train([Profiler(trainer.run.path, trainer.steps_left)] if profile else [])
+        result = trainer.result or trainer.finish()
+        log.info("%s", _summary(result))
+    return result
+
+
+def build(config: ConfigSource, model_dir: Folder | None = None, overrides: Overrides = ()) -> Built:
+    """The Estimator, `TrainSpec` and `EvalSpec` of a config: `tf.estimator.train_and_evaluate(*build(config))`."""
+    trainer = _trainer(config, model_dir, overrides)
+    with trainer.cleanup:
+        trainer.hold()
+        trainer.resume()
+    return trainer.build(release_at_end=True)
+
+
+def _trainer(config: ConfigSource, model_dir: Folder | None, overrides: Overrides) -> Trainer:
+    name = "run" if isinstance(config, Mapping) else Path(config).stem
+    return Trainer(Experiment(load_config(config, overrides), RunDir(model_dir or os.path.join("runs", name))))
+
+
+def _summary(result: Result) -> str:
+    metrics = "".join(f", {name} {terminal.number(value)}" for name, value in result.metrics.items() if "/" not in name)
+    module = f"\nModule: {result.export}" if result.export else ""
+    return f"Done at step {result.last_step}. Result: step {result.step}{metrics}.{module}"

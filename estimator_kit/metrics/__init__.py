@@ -1,0 +1,1 @@
+"""Metrics: NumPy accumulators that see every example once, on the host."""

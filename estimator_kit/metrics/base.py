@@ -1,0 +1,59 @@
+"""What a metric is, and what it may add to the report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+Row = Mapping[str, Any]
+"""One example, or the prediction for it: arrays by name, with no batch axis and no padding."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    pictures: list[tuple[str, Any]]
+    """(caption, [height, width, 3] of uint8)."""
+
+
+class Metric:
+    """A new one is made for each evaluation. Examples may come in any order."""
+
+    names: tuple[str, ...] = ()
+    """The keys of `result`."""
+    higher_is_better: ClassVar[bool] = True
+
+    def update(self, example: Row, prediction: Row) -> None:
+        """`example` is as the data class read it, with its `id`, before any transform."""
+        raise NotImplementedError
+
+    def result(self) -> dict[str, float]:
+        raise NotImplementedError
+
+    def details(self) -> list[Table | Gallery]:
+        """What the report shows beside the numbers."""
+        return []
+
+
+class MeanOverExamples(Metric):
+    """Averages what `score` says of each example."""
+
+    def __init__(self) -> None:
+        self.scores: dict[str, tuple[float, ...]] = {}
+
+    def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
+        """One number for each of `names`."""
+        raise NotImplementedError
+
+    def update(self, example: Row, prediction: Row) -> None:
+        self.scores[example["id"]] = self.score(example, prediction)
+
+    def result(self) -> dict[str, float]:
+        columns = zip(*self.scores.values(), strict=True)
+        return {name: float(sum(column) / len(column)) for name, column in zip(self.names, columns, strict=True)}

@@ -1,0 +1,1 @@
+"""Model classes. One base turns each into Estimator's `model_fn`."""

@@ -1,0 +1,89 @@
+"""The base of model classes."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+from estimator_kit.compat import tf
+from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.source import Example, Facts
+from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.model_fns import specs, writers
+from estimator_kit.model_fns.loss import Loss
+from estimator_kit.networks.scope import Scope
+from estimator_kit.registry import Component
+from estimator_kit.transforms.base import Tensors
+
+
+class Model(Component):
+    """A model gives a `network` and its `losses`; all else has a default.
+
+    Its annotated attributes are its options. A class may override `model_fn` instead.
+    """
+
+    kind: ClassVar[str] = "model"
+    inputs: ClassVar[tuple[str, ...]] = ("image",)
+    """The fields of an example that the network reads, and that an export takes."""
+    targets: ClassVar[tuple[str, ...]] = ()
+    """The further fields that the losses and metrics read."""
+    pictures: ClassVar[tuple[str, ...]] = ()
+    """The predictions that lie on the image's pixels, and so are mapped back through the transforms."""
+    uses_class_weights: ClassVar[bool] = False
+    compares_examples: ClassVar[bool] = False
+    """Whether an example's loss depends on the others in its batch."""
+    decision_options: ClassVar[tuple[str, ...]] = ()
+    """The options that change predictions but not training."""
+
+    _facts: Facts = Facts()
+
+    @property
+    def facts(self) -> Facts:
+        """The labels, counts and fields of the data that the model is trained on."""
+        return self._facts
+
+    def given(self, facts: Facts) -> Self:
+        bound = self.model_copy()
+        bound._facts = facts
+        return bound
+
+    def encode(self, example: Example) -> Example:
+        """Runs on the host, straight after an example is read."""
+        return example
+
+    def network(self, scope: Scope, inputs: Tensors) -> Any:
+        """A batch of `inputs` -> a tensor or a dict of them. Floats are then cast to float32."""
+        raise NotImplementedError
+
+    def infer(self, scope: Scope, inputs: Tensors) -> Any:
+        """What stands in for `network` outside training."""
+        return self.network(scope, inputs)
+
+    def losses(self, outputs: Any, batch: Tensors) -> dict[str, Loss | tf.Tensor]:
+        """The terms whose sum is minimised, by name: each one number per example, or a weighted `Loss`."""
+        raise NotImplementedError
+
+    def predictions(self, outputs: Any) -> Tensors:
+        """What metrics read and an export returns, each [batch, ...]."""
+        return outputs if isinstance(outputs, dict) else {"outputs": outputs}
+
+    def decide(self, prediction: Row) -> Row:
+        """Runs on the host, on one example's predictions: the place for thresholds."""
+        return prediction
+
+    def metrics(self) -> list[Metric]:
+        return []
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        """The inputs of each signature of an export."""
+        return {"serving_default": self.inputs}
+
+    def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
+        """Writes (example, prediction) pairs as they come."""
+        writers.write_table(output, ({"id": example["id"], **prediction} for example, prediction in results))
+
+    def model_fn(self, features: Tensors, labels: Any, mode: str, params: dict[str, Any]) -> Any:
+        """Estimator's entry point. `features` holds the targets too, and `labels` is None."""
+        return specs.estimator_spec(self, features, mode, params)
+
+    @property
+    def has_own_model_fn(self) -> bool:
+        return type(self).model_fn is not Model.model_fn

@@ -1,0 +1,37 @@
+"""One term of a model's loss."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from estimator_kit.compat import tf
+from estimator_kit.errors import UserError
+from estimator_kit.networks.scope import Scope
+from estimator_kit.transforms.base import Tensors
+
+if TYPE_CHECKING:
+    from estimator_kit.model_fns.base import Model
+
+
+class Loss(NamedTuple):
+    """The term's value is `sum(total) / sum(weight)`, over all replicas and without padding. Both are [batch]."""
+
+    total: tf.Tensor
+    weight: tf.Tensor
+
+
+def forward(model: "Model", scope: Scope, batch: Tensors) -> Any:
+    """The network's outputs, with floats in float32."""
+    run = model.network if scope.run.training else model.infer
+    outputs = run(scope, {name: batch[name] for name in model.inputs if name in batch})
+    return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if x.dtype.is_floating else x, outputs)
+
+
+def loss_terms(model: "Model", outputs: Any, batch: Tensors) -> dict[str, Loss]:
+    terms = {}
+    for name, term in model.losses(outputs, batch).items():
+        total, weight = term if isinstance(term, Loss) else (term, None)
+        if total.shape.rank != 1:
+            raise UserError(
+                f"The loss '{name}' of {model.name} has shape {total.shape}; it needs one number per example."
+            )
+        terms[name] = Loss(total, tf.ones_like(total) if weight is None else tf.broadcast_to(weight, tf.shape(total)))
+    return terms

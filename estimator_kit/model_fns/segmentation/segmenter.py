@@ -1,0 +1,81 @@
+"""An encoder and a decoder that give each pixel a class."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from estimator_kit.compat import tf
+from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.metrics.segmentation import ClassIou, ImageIou
+from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.loss import Loss
+from estimator_kit.model_fns.segmentation import losses
+from estimator_kit.networks.decoders import Decoder, Unet
+from estimator_kit.networks.encoder import Encoder
+from estimator_kit.networks.layers import dimensions
+from estimator_kit.networks.scope import Scope
+from estimator_kit.options import NonNegative, Share, as_list
+from estimator_kit.registry import register
+from estimator_kit.transforms.base import Tensors
+
+
+def _equal_shares(value: Any) -> Any:
+    """One name, or a list of them, stands for their mean. `bce` is `cross_entropy` for two classes."""
+    shares = value if isinstance(value, dict) else {str(name): 1 / len(as_list(value)) for name in as_list(value)}
+    return {"cross_entropy" if name == "bce" else name: share for name, share in shares.items()}
+
+
+LossName = Literal["cross_entropy", "lovasz", "focal", "dice"]
+
+
+@register
+class ResnetUnet(Model):
+    """Segmentation: a ResNet-18 with a U-Net decoder, unless `encoder` or `decoder` names another part."""
+
+    targets = ("mask",)
+    pictures = ("probabilities",)
+    uses_class_weights = True
+
+    encoder: Encoder = Field("resnet18", validate_default=True)
+    decoder: Decoder = Unet()
+    loss: Annotated[dict[LossName, NonNegative], BeforeValidator(_equal_shares)] = {"cross_entropy": 0.5, "lovasz": 0.5}
+    threshold: Share = 0.5
+
+    def conflicts(self) -> dict[str, str]:
+        return {} if any(self.loss.values()) else {"loss": "needs at least one term with a weight above 0."}
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.facts.labels) <= 2
+
+    def network(self, scope: Scope, inputs: Tensors) -> Tensors:
+        """image: [batch, height, width, 3] of any size -> logits: [batch, height, width, 1 or classes]."""
+        _, height, width, _ = dimensions(inputs["image"])
+        strides = self.encoder.strides()
+        padded = tf.pad(inputs["image"], [[0, 0], [0, -height % strides[-1]], [0, -width % strides[-1]], [0, 0]])
+        by_stride = dict(zip(strides, self.encoder(scope / "encoder", padded).values(), strict=False))
+        outputs = self.decoder(scope / "decoder", by_stride, 1 if self.is_binary else len(self.facts.labels))
+        return outputs | {"logits": outputs["logits"][:, :height, :width]}
+
+    def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
+        logits, mask = outputs["logits"], batch["mask"]
+        logits = tf.reshape(logits, [dimensions(mask)[0], -1, logits.shape[-1]])
+        mask = tf.reshape(mask, dimensions(logits)[:2])
+        terms = {}
+        for name, share in self.loss.items():
+            if share:
+                total, weight = losses.LOSSES[name](logits, mask, self.facts.class_weights)
+                terms[name] = Loss(share * total, weight)
+        return terms
+
+    def predictions(self, outputs: Tensors) -> Tensors:
+        return {"probabilities": losses.probabilities(outputs["logits"])}
+
+    def decide(self, prediction: Row) -> Row:
+        chances = prediction["probabilities"]
+        mask = chances[..., 0] > self.threshold if self.is_binary else chances.argmax(-1)
+        return {**prediction, "mask": mask.astype(np.int16)}
+
+    def metrics(self) -> list[Metric]:
+        return [ImageIou()] if self.is_binary else [ClassIou(self.facts.labels), ImageIou()]

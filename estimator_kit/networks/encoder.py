@@ -1,0 +1,36 @@
+"""The base of image encoders: raw pixels in, named feature maps out."""
+
+from typing import ClassVar, Literal
+
+from estimator_kit.compat import tf
+from estimator_kit.networks.scope import Scope, constant
+from estimator_kit.registry import Component
+
+_NORMALIZATIONS = {
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "inception": ((127.5,) * 3, (127.5,) * 3),
+    "vgg": ((123.68, 116.78, 103.94), (1.0,) * 3),
+    "none": ((0.0,) * 3, (1.0,) * 3),
+}
+
+
+class Encoder(Component):
+    """The input normalisation is a pair of variables, so checkpoints, exports and warm starts carry it."""
+
+    kind: ClassVar[str] = "encoder"
+
+    normalization: Literal["imagenet", "inception", "vgg", "none"] = "imagenet"
+
+    def __call__(self, scope: Scope, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """images: [batch, height, width, 3], 0 to 255 -> feature maps from the finest to the coarsest."""
+        mean, deviation = _NORMALIZATIONS[self.normalization]
+        images -= (scope / "input").variable("mean", [3], constant(mean), trainable=False)
+        images /= (scope / "input").variable("deviation", [3], constant(deviation), trainable=False)
+        return self.endpoints(scope, tf.cast(images, scope.run.dtype))
+
+    def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def strides(self) -> list[int]:
+        """How many input pixels each endpoint's pixel spans, along one side."""
+        raise NotImplementedError

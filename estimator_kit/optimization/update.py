@@ -1,0 +1,56 @@
+"""The `update` section: what happens between the gradients and the optimiser."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from estimator_kit import patterns
+from estimator_kit.compat import tf
+from estimator_kit.options import BelowOne, Count, NonNegative, Options, Positive
+
+
+def _by_pattern(value: Any) -> Any:
+    return value if isinstance(value, dict) else {".*": value}
+
+
+class Update(Options):
+    accumulate: Count = 1
+    l2: Annotated[dict[patterns.Pattern, NonNegative], BeforeValidator(_by_pattern)] = {}
+    decay_norms_and_biases: bool = False
+    no_decay: patterns.Patterns = []
+    clip_tensor_norm: Positive | None = None
+    clip_global_norm: Positive | None = None
+    freeze: patterns.Patterns = []
+    moving_average: BelowOne | None = None
+
+    def is_frozen(self, name: str) -> bool:
+        return patterns.matches(self.freeze, name)
+
+    def decays(self, name: str, variable: tf.Variable) -> bool:
+        """Whether L2 and decoupled decay apply. Norms and biases are the variables of one axis or none."""
+        vector = variable.shape.rank < 2 or name.endswith("/bias")
+        return (self.decay_norms_and_biases or not vector) and not patterns.matches(self.no_decay, name)
+
+    def l2_penalty(self, variables: dict[str, tf.Variable]) -> tf.Tensor | None:
+        """The sum of `scale * sum(w ** 2) / 2`, each scale from the first pattern that matches."""
+        terms = []
+        for name, variable in variables.items():
+            scale = next((scale for pattern, scale in self.l2.items() if patterns.match(pattern, name)), 0)
+            if scale and self.decays(name, variable):
+                terms.append(scale * tf.nn.l2_loss(variable))
+        return tf.add_n(terms) if terms else None
+
+    def clip(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        if self.clip_tensor_norm:
+            gradients = [tf.clip_by_norm(gradient, self.clip_tensor_norm) for gradient in gradients]
+        if self.clip_global_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, self.clip_global_norm)
+        return gradients
+
+
+def averaging_share(momentum: float, updates: tf.Tensor) -> tf.Tensor:
+    """How far a moving average moves after `updates` earlier ones.
+
+    It forgets its initial value at once, then spans the last tenth of the run until `momentum` takes over.
+    """
+    return tf.maximum(1 - momentum, 10 / (10 + tf.cast(updates, tf.float32)))

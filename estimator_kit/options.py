@@ -1,0 +1,138 @@
+"""Typed, frozen options: the base of every config section and every registered class."""
+
+import os
+import re
+from collections import defaultdict
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from estimator_kit.errors import suggest
+
+Problem = tuple[tuple[str | int, ...], str]
+"""The path of a key, and what is wrong with it."""
+
+
+def as_list(value: Any) -> Any:
+    """Lets one value stand for a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
+def absolute(path: str) -> str:
+    """A path that means the same from any working directory. URLs stay as they are."""
+    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+Count = Annotated[int, Field(gt=0)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
+Strings = Annotated[list[str], BeforeValidator(as_list)]
+
+
+class Options(BaseModel):
+    """Checks a mapping against its annotated fields, and reports every mistake in it at once.
+
+    A blank value means the default. Keys that give one duration in different units
+    (`save_steps`, `save_epochs`, `save_seconds`) exclude each other, as do those in `exclusive`.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        protected_namespaces=(),
+    )
+    exclusive: ClassVar[tuple[tuple[str, ...], ...]] = ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _validate(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+        return cls.parse(value, handler)
+
+    @classmethod
+    def parse(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, dict):
+            raise invalid([((), f"expected keys and values, got {value!r}.")])
+        given = {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        problems = cls._settle_rivals(given, getattr(value, "ranks", {}))
+        try:
+            options = handler(given)
+        except ValidationError as error:
+            raise invalid(problems + [cls._explain(details) for details in error.errors()]) from None
+        problems += [(tuple(key.split(".")), message) for key, message in options.conflicts().items()]
+        if problems:
+            raise invalid(problems)
+        return options
+
+    def conflicts(self) -> dict[str, str]:
+        """Override to refuse combinations of values: a message for each key at fault."""
+        return {}
+
+    @classmethod
+    def _settle_rivals(cls, given: dict[str, Any], layers: dict[str, int]) -> list[Problem]:
+        """Of keys that exclude each other, drops those from earlier files and reports the rest."""
+        durations = defaultdict(list)
+        for name in cls.model_fields:
+            durations[re.sub(r"_(steps|epochs|seconds)$", "_", name)].append(name)
+        problems: list[Problem] = []
+        for group in (*cls.exclusive, *durations.values()):
+            rivals = sorted((key for key in group if key in given), key=lambda key: layers.get(key, 0))
+            for key in rivals[:-1]:
+                del given[key]
+                if layers.get(key) == layers.get(rivals[-1]):
+                    problems.append(((rivals[-1],), f"cannot be given together with '{key}'; keep one."))
+        return problems
+
+    @classmethod
+    def _explain(cls, error: ErrorDetails) -> Problem:
+        path, value = error["loc"], error["input"]
+        match error["type"]:
+            case "explained" | "value_error":
+                return path, error["msg"].removeprefix("Value error, ")
+            case "extra_forbidden" | "invalid_key":
+                return path, f"unknown key. {suggest(str(path[-1]), cls.model_fields)}"
+            case "missing":
+                return path, "is required."
+            case "literal_error":
+                choices = re.findall(r"'([^']*)'|(\d+)", error["ctx"]["expected"])
+                return path, f"{value!r} is not allowed. {suggest(str(value), map(''.join, choices))}"
+        return path, f"{error['msg'].removeprefix('Input ')}, got {value!r}."
+
+    def plain(self, brief: bool = False) -> Any:
+        """The options as YAML holds them, defaults included. `brief` keeps a bare class name bare."""
+        values = {name: _plain(getattr(self, name), brief) for name in type(self).model_fields}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _plain(value: Any, brief: bool) -> Any:
+    if isinstance(value, Options):
+        return value.plain(brief)
+    if isinstance(value, dict):
+        return {key: _plain(item, brief) for key, item in value.items()}
+    return [_plain(item, brief) for item in value] if isinstance(value, list) else value
+
+
+def invalid(problems: list[Problem]) -> ValidationError:
+    details = [
+        InitErrorDetails(type=PydanticCustomError("explained", "{text}", {"text": text}), loc=path, input=None)
+        for path, text in problems
+    ]
+    return ValidationError.from_exception_data("options", details)

@@ -1,0 +1,23 @@
+"""An evaluation, as a table for the terminal."""
+
+from collections.abc import Sequence
+
+from estimator_kit.report import terminal
+from estimator_kit.run_dir import decisions
+from estimator_kit.run_dir.records import Monitor, Record
+
+
+def describe(record: Record, history: Sequence[Record] = (), monitor: Monitor | None = None) -> str:
+    """The metrics, beside those of the best earlier record."""
+    title = f"Step {record.step} on '{record.split}'"
+    if record.examples is not None:
+        title += f", {record.examples:,} examples"
+    if record.capped_from:
+        title += f" of {record.capped_from:,} (capped by evaluation.max_batches)"
+    best = decisions.best([each for each in history if each.step < record.step], monitor) if monitor else None
+    if not (best and monitor):
+        return terminal.table(title, ["metric", "value"], record.metrics.items())
+    if monitor.improves(record, best):
+        title += f": the best {monitor.name} so far"
+    rows = [(name, value, best.metrics.get(name, "")) for name, value in record.metrics.items()]
+    return terminal.table(title, ["metric", "value", f"best before (step {best.step})"], rows)

@@ -1,0 +1,94 @@
+"""Messages, tables and progress on stderr. Users' text is never read as markup."""
+
+import contextlib
+import datetime
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+log = logging.getLogger("estimator_kit")
+ON_THE_BAR = {"on_the_bar": True}
+"""Marks a message that a terminal need not print, because its progress bar says the same."""
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (console.is_terminal and getattr(record, "on_the_bar", False)):
+            console.print(
+                record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None, soft_wrap=True
+            )
+
+
+def start_logging() -> None:
+    """Sends the kit's messages to stderr, unless the calling program has given them a handler."""
+    if not log.handlers:
+        log.addHandler(_Handler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        drawn.add_row(*(Text(number(cell)) for cell in row))
+    plain = Console(width=200, color_system=None, markup=False, emoji=False)
+    with plain.capture() as captured:
+        plain.print(drawn)
+    return "\n".join([title, *(f" {line}".rstrip() for line in captured.get().splitlines())])
+
+
+def number(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+class Meter:
+    """A progress bar on a terminal, with the speed and time left that plain lines can quote too."""
+
+    def __init__(self, what: str, total: int, done: int = 0) -> None:
+        columns = [progress.TextColumn(what), progress.BarColumn(20), progress.MofNCompleteColumn()]
+        status = progress.TextColumn("{task.description}", markup=False)
+        self._bar = progress.Progress(
+            *columns,
+            status,
+            console=console,
+            disable=not console.is_terminal,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+        self._total = total
+        self._first: tuple[float, int] | None = None
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator["Meter"]:
+        if console.is_terminal:
+            self._bar.start()
+        try:
+            yield self
+        finally:
+            if console.is_terminal:
+                self._bar.stop()
+
+    def advance_to(self, done: int, status: str = "", examples_each: int = 1) -> str:
+        """Moves the bar, and returns its text. The first unit of work includes start-up, so timing begins after it."""
+        now = time.monotonic()
+        started, done_then = self._first = self._first or (now, done)
+        if done > done_then:
+            pace = (now - started) / (done - done_then)
+            status += f"  {examples_each / pace:,.0f} examples/s  {duration(pace * (self._total - done))} left"
+        self._bar.update(self._task, completed=done, description=status)
+        return status

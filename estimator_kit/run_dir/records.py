@@ -1,0 +1,48 @@
+"""The plain records that a run directory holds."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The note beside a checkpoint's files."""
+
+    step: int
+    scheduled: bool = False
+    """Whether it is due to be scored. A timer's or a signal's checkpoint is not."""
+    saved_at: float = 0.0
+    learning_rate: float | None = None
+    multiplier: float = 1.0
+
+
+@dataclass(frozen=True)
+class Record:
+    """One evaluation of one checkpoint."""
+
+    step: int
+    metrics: dict[str, float]
+    examples: int | None
+    learning_rate: float | None = None
+    """The rate of the checkpoint's last update."""
+    multiplier: float = 1.0
+    """The plateau multiplier that the checkpoint was trained with."""
+    split: str = "validation"
+    capped_from: int | None = None
+    """The size of the whole split, if only `examples` of it were scored."""
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A metric and its direction."""
+
+    name: str
+    higher_is_better: bool
+
+    def merit(self, record: Record) -> float:
+        """The metric, signed so that more is better."""
+        value = record.metrics[self.name]
+        return -math.inf if math.isnan(value) else value if self.higher_is_better else -value
+
+    def improves(self, record: Record, best: Record | None, threshold: float = 0.0) -> bool:
+        return best is None or self.merit(record) > self.merit(best) + threshold

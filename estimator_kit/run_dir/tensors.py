@@ -1,0 +1,84 @@
+"""Reads and writes checkpoints as NumPy arrays."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+from estimator_kit.compat.host import eagerly
+from estimator_kit.errors import UserError, listing
+
+AVERAGE = "/moving_average"
+"""Ends the name of a weight's moving average."""
+TRAINING_STATE = "training/"
+"""Starts the names of optimiser slots and the like."""
+_UNREADABLE = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
+"""How TensorFlow's checkpoint reader reports damage."""
+
+
+class DamagedCheckpoint(UserError):
+    def __init__(self, prefix: str, reason: str) -> None:
+        super().__init__(f"Cannot read the checkpoint {prefix}: {reason}.")
+        self.reason = reason
+
+
+@contextlib.contextmanager
+def _reader(prefix: str) -> Iterator[Any]:
+    try:
+        yield tf.train.load_checkpoint(prefix)
+    except _UNREADABLE as error:
+        raise DamagedCheckpoint(prefix, files.reason(error)) from None
+
+
+def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+    """Every tensor; the reader checks each against its checksum."""
+    with _reader(prefix) as reader:
+        for name in sorted(reader.get_variable_to_shape_map()):
+            if not (without_training_state and name.startswith(TRAINING_STATE)):
+                yield name, reader.get_tensor(name)
+
+
+def damage(prefix: str) -> str | None:
+    """What is wrong with a checkpoint's files, if anything."""
+    try:
+        return None if "global_step" in [name for name, _ in read(prefix)] else "it holds no step"
+    except DamagedCheckpoint as error:
+        return error.reason
+
+
+def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
+    """The network's weights by name, each from its moving average if it has one."""
+    with _reader(prefix) as reader:
+        names = reader.get_variable_to_shape_map()
+        return {
+            name: reader.get_tensor(name + AVERAGE if name + AVERAGE in names else name)
+            for name in sorted(names)
+            if not (name.startswith(TRAINING_STATE) or name.endswith(AVERAGE) or name == "global_step")
+        }
+
+
+def weights_for(variables: dict[str, tf.Variable], prefix: str) -> dict[str, np.ndarray]:
+    """`evaluated_weights`, provided that they are exactly this network's."""
+    values = evaluated_weights(prefix)
+    shapes = [{name: tuple(each.shape) for name, each in side.items()} for side in (variables, values)]
+    if differing := [name for name in shapes[0] | shapes[1] if shapes[0].get(name) != shapes[1].get(name)]:
+        raise UserError(
+            f"The model does not fit {prefix}: they differ in {listing(differing, 3)}. Use the model that was trained."
+        )
+    return values
+
+
+def write(prefix: str, arrays: dict[str, np.ndarray]) -> None:
+    """Writes an ordinary name-based checkpoint."""
+    names, values = list(arrays), list(arrays.values())
+    eagerly(
+        lambda: tf.raw_ops.SaveV2(
+            prefix=prefix,
+            tensor_names=names,
+            shape_and_slices=[""] * len(names),
+            tensors=list(map(tf.constant, values)),
+        )
+    )

@@ -1,0 +1,1 @@
+"""Transforms: functions from an example and a seed to an example."""

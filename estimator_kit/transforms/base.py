@@ -1,0 +1,99 @@
+"""A transform, and the chain of them that training, evaluation and export share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from estimator_kit.compat import tf
+from estimator_kit.registry import Component
+
+Tensors = dict[str, tf.Tensor]
+FRAMES = "frames"
+"""The field in which a chain notes the image's size before each transform: [transforms, 2]."""
+
+
+class Transform(Component):
+    """Fields are known by name.
+
+    image: [height, width, channels] of float32, 0 to 255. mask: [height, width, 1] of int32, -1 where void.
+    """
+
+    kind: ClassVar[str] = "transform"
+    needs: ClassVar[str] = "image"
+
+    @property
+    def is_random(self) -> bool:
+        return type(self).augment is not Transform.augment
+
+    def apply(self, example: Tensors) -> Tensors:
+        """What evaluation, prediction and export do."""
+        return example
+
+    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        """What training does. `seed` is for TensorFlow's stateless random functions."""
+        return self.apply(example)
+
+    def undo(self, picture: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        """Maps a prediction on the output of `apply` back onto its input, whose (height, width) was `size`."""
+        return picture
+
+
+@dataclass(frozen=True)
+class Chain:
+    transforms: Sequence[Transform]
+
+    def split(self) -> tuple["Chain", "Chain"]:
+        """The deterministic prefix, which may be cached, and the rest."""
+        first = next((place for place, each in enumerate(self.transforms) if each.is_random), len(self.transforms))
+        return Chain(self.transforms[:first]), Chain(self.transforms[first:])
+
+    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        for place, transform in enumerate(self.transforms):
+            example = transform.augment(example, vary(seed, place))
+        return example
+
+    def apply(self, example: Tensors) -> Tensors:
+        frames = []
+        for transform in self.transforms:
+            if "image" in example:
+                frames.append(tf.shape(example["image"])[-3:-1])
+            if transform.needs in example:
+                example = transform.apply(example)
+        return {**example, FRAMES: tf.stack(frames) if frames else tf.zeros([0, 2], tf.int32)}
+
+    def undo(self, picture: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+        for place, transform in reversed(list(enumerate(self.transforms))):
+            picture = transform.undo(picture, frames[place])
+        return picture
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether `apply` changes nothing."""
+        return all(type(transform).apply is Transform.apply for transform in self.transforms)
+
+
+def vary(seed: tf.Tensor, salt: int | tf.Tensor) -> tf.Tensor:
+    """Another seed for each salt. A seed is (key, position): only the key changes, by one cheap step."""
+    return seed * tf.constant([1_000_003, 1], tf.int64) + tf.cast(salt + 1, tf.int64) * tf.constant([1, 0], tf.int64)
+
+
+def uniform(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
+    """Independent scalars in [0, 1)."""
+    return tf.unstack(tf.random.stateless_uniform([count], seed))
+
+
+def pick(share: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """Turns a number in [0, 1) into a whole number below `count`."""
+    return tf.minimum(tf.cast(share * tf.cast(count, tf.float32), tf.int32), count - 1)
+
+
+def on_pictures(
+    example: Tensors,
+    function: Callable[[tf.Tensor], tf.Tensor],
+    for_mask: Callable[[tf.Tensor], tf.Tensor] | None = None,
+) -> Tensors:
+    """Moves the image and the mask together."""
+    moved = {"image": function(example["image"])}
+    if "mask" in example:
+        moved["mask"] = (for_mask or function)(example["mask"])
+    return example | moved
