@@ -5,7 +5,7 @@ data:
   class: ImageMasks
   generate: 600
   transforms:
-    - {class: RandomCrop, size: 64}
+    - {class: Pad, size: 64}
     - FlipLeftRight
 batch_size: 16
 train_steps: 200

@@ -5,10 +5,11 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_VERBS = ("train", "evaluate", "export", "average")
+_VERBS = ("train", "evaluate", "export", "predict", "average", "inspect", "run", "launch")
 _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",
+    "Predictor": "engine.predictor",
     "register": "registry",
     "UserError": "errors",
     "Model": "model_fns.base",

@@ -34,13 +34,35 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "watch": {"action": "store_true", "help": "score every scheduled checkpoint until training is done"},
     "timeout": {"type": float, "metavar": "SECONDS", "help": "give up after waiting this long for the trainer"},
     "checkpoints": {"nargs": "+", "metavar": "STEP", "help": "the checkpoints to use"},
+    "input": {"metavar": "PATH", "help": "a file, a folder or a glob to predict for"},
+    "module": {"action": "append", "metavar": "DIR", "help": "an exported module to use instead of a run; repeatable"},
+    "weights": {
+        "nargs": "?",
+        "metavar": "WEIGHTS",
+        "help": "a checkpoint, run, module, .safetensors file or hf://owner/name",
+    },
+    "batches": {"metavar": "FILE.png", "help": "draw training examples after augmentation"},
+    "workers": {"type": int, "metavar": "N", "help": "the number of trainers, the chief included (default: 2)"},
+    "evaluator": {"action": "store_true", "help": "add an evaluator task"},
+    "script": {"metavar": "SCRIPT.py", "help": "the program"},
+    "arguments": {"nargs": argparse.REMAINDER, "metavar": "ARGS", "help": "its arguments"},
     "last": {"type": int, "metavar": "N", "help": "use the newest N checkpoints"},
 }
-_VERBS = {  # a star marks a required flag
+_PRINTED = ("config", "inspect")
+"""The verbs whose result is their output."""
+_POSITIONAL = ("weights", "script", "arguments")
+_VERBS = {  # * marks a required flag, + one that may be repeated
     "train": ("train, evaluate and export; run again to resume", "config* model_dir set fresh dry_run profile"),
     "evaluate": ("score one checkpoint, or follow a run", "model_dir* checkpoint set split watch timeout"),
     "export": ("write a TF-Hub module", "model_dir* checkpoint output set"),
     "average": ("average checkpoints of a run", "model_dir* checkpoints last"),
+    "predict": (
+        "predict for new files; several models are averaged",
+        "model_dir+ checkpoint+ module input* output* set",
+    ),
+    "inspect": ("list variables, try a warm start, or draw training batches", "weights config batches set"),
+    "launch": ("train on a cluster of local processes", "config* workers evaluator model_dir set fresh"),
+    "run": ("run a TensorFlow 2.15 Estimator program unchanged", "script arguments"),
     "config": ("check a config and print it resolved", "config* set"),
 }
 
@@ -60,7 +82,12 @@ def _parser() -> argparse.ArgumentParser:
             verb, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
         for flag in flags.split():
-            own.add_argument(f"--{flag.rstrip('*')}", required=flag.endswith("*"), **_FLAGS[flag.rstrip("*")])
+            name = flag.rstrip("*+")
+            if name in _POSITIONAL:
+                own.add_argument(name, **_FLAGS[name])
+            else:
+                repeated = {"action": "append"} if flag.endswith("+") else {}
+                own.add_argument(f"--{name}", required=flag.endswith("*"), **_FLAGS[name] | repeated)
         own.add_argument("--json", action="store_true", help="print the result as one JSON object")
         own.add_argument("--verbose", action="store_true", help="show TensorFlow's own messages")
     return parser
@@ -87,10 +114,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     if as_json:
         print(json.dumps(_json_ready(result)))
-    elif isinstance(result, dict):
-        from estimator_kit import yaml_text
-
-        print(yaml_text.dump(result), end="")
+    elif verb in _PRINTED:
+        print(result)
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from types import ModuleType
@@ -62,6 +63,12 @@ def resolve(reference: str) -> Any:
         choices = [each for each, value in vars(module).items() if callable(value)]
         raise UserError(f"{module_name} has no function or class '{name}'. {suggest(name, choices)}")
     return getattr(module, name)
+
+
+def call_with(function: Any, offered: dict[str, Any], **always: Any) -> Any:
+    """Calls a user's function with those of the offered arguments that it names, as Estimator does."""
+    wanted = inspect.signature(function).parameters
+    return function(**always, **{name: value for name, value in offered.items() if name in wanted})
 
 
 def anchored(name: str) -> str:

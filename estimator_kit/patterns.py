@@ -14,7 +14,7 @@ from estimator_kit.errors import raise_all, suggest
 from estimator_kit.options import as_list
 
 
-def _compiles(pattern: str) -> str:
+def compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
     except re.error as error:
@@ -22,7 +22,7 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[str, AfterValidator(_compiles)]
+Pattern = Annotated[str, AfterValidator(compiles)]
 Patterns = Annotated[list[Pattern], BeforeValidator(as_list)]
 
 

@@ -1,17 +1,21 @@
 """The keys of a config. Each registered class, `learning_rate` and `update` own theirs."""
 
+import inspect
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from estimator_kit import importing
-from estimator_kit.inputs.base import VALIDATION, Data
+from estimator_kit.config.runtime import Runtime
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
 from estimator_kit.model_fns.base import Model
 from estimator_kit.optimization.learning_rate import LearningRate
 from estimator_kit.optimization.optimizers import AdamW, Optimizer
 from estimator_kit.optimization.update import Update
 from estimator_kit.options import Count, NonNegative, Options, Positive, Whole, as_list
+from estimator_kit.warm_start.settings import WarmStart
 
+_TRAINING_SECTIONS = ("optimizer", "learning_rate", "update")
 Direction = Literal["higher", "lower"]
 
 
@@ -22,7 +26,7 @@ class Checkpointing(Options):
     keep: Count = 5
     keep_every_hours: Positive | None = None
     max_unscored: Count = 50
-    warm_start: None = None
+    warm_start: WarmStart | None = None
 
 
 class EarlyStop(Options):
@@ -46,13 +50,6 @@ class Evaluation(Options):
 
 class Exporting(Options):
     checkpoint: Literal["best", "latest", "every", "none"] = "best"
-
-
-class Runtime(Options):
-    strategy: Literal["auto", "single"] = "auto"
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    cache_gigabytes: NonNegative | None = None
-    run_config: dict[str, Any] = {}
 
 
 class Hook(Options):
@@ -97,4 +94,50 @@ class Config(Options):
             )
         if self.data.class_weights and not self.model.uses_class_weights:
             found["data.class_weights"] = f"the losses of {self.model.name} use no class weights."
+        return found | self._without_effect()
+
+    def plain(self, brief: bool = False) -> Any:
+        unused = _TRAINING_SECTIONS if self.model.trains_itself else ()
+        return {key: value for key, value in super().plain(brief).items() if key not in unused}
+
+    def _without_effect(self) -> dict[str, str]:
+        """Settings that a user's own functions would ignore."""
+        model, runtime, found = self.model, self.runtime, {}
+        if model.trains_itself:
+            keys = [key for key in _TRAINING_SECTIONS if key in self.model_fields_set]
+            keys += [
+                f"runtime.{key}"
+                for key in ("precision", "sync_batch_norm", "xla")
+                if getattr(runtime, key) != getattr(Runtime(), key)
+            ]
+            found |= dict.fromkeys(keys, "cannot take effect: the model's own model_fn decides how it trains.")
+        if not model.can_export and self.export.checkpoint in ("latest", "every"):
+            found["export.checkpoint"] = "cannot take effect without model.serving_input_fn."
+        if self.data.input_functions():
+            if not model.has_own_model_fn:
+                found["data.class"] = (
+                    f"{model.name} needs a data class that lists its examples; input functions go with ModelFn."
+                )
+            given = {
+                "epochs": self.epochs,
+                "checkpoint.save_epochs": self.checkpoint.save_epochs,
+                "evaluation.every_epochs": self.evaluation.every_epochs,
+            }
+            found |= {
+                key: "needs the number of examples, which an input function does not tell. Give steps."
+                for key in given
+                if given[key]
+            }
+            given = {
+                "evaluation.batch_size": self.evaluation.batch_size,
+                "runtime.cache_gigabytes": runtime.cache_gigabytes,
+            }
+            found |= {key: "cannot take effect: the input functions make the batches." for key in given if given[key]}
+            told = "params" in inspect.signature(self.data.input_functions()[TRAIN]).parameters
+            if self.batch_size != type(self).model_fields["batch_size"].default and (
+                not told or "batch_size" in model.estimator_params()
+            ):
+                found["batch_size"] = (
+                    'takes effect only as params["batch_size"]: data.train must take params, and model.params must not set it.'
+                )
         return found

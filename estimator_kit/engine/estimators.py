@@ -1,30 +1,22 @@
-"""Builds Google's Estimator, with its `RunConfig`, `TrainSpec` and `EvalSpec`."""
+"""Builds Google's Estimator or TPUEstimator, with its `TrainSpec` and `EvalSpec`."""
 
+import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-from google.protobuf import json_format
 
 from estimator_kit import importing
 from estimator_kit.compat import tf, tf1
-from estimator_kit.engine import hardware
+from estimator_kit.compat.checkpoints import whole_variables
+from estimator_kit.engine import input_fns, runtimes
+from estimator_kit.engine.cadence import Cadence
 from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.runtimes import Placement
 from estimator_kit.engine.training_graph import SAVER
-from estimator_kit.errors import UserError, suggest
-from estimator_kit.inputs import pipeline
-from estimator_kit.inputs.base import TRAIN
+from estimator_kit.errors import UserError
+from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.specs import RECIPE
-
-_OWNED_BY_THE_KIT = {
-    "model_dir": "--model_dir",
-    "save_checkpoints_steps": "checkpoint.save_steps",
-    "save_checkpoints_secs": "checkpoint.save_seconds",
-    "keep_checkpoint_max": "checkpoint.keep",
-    "keep_checkpoint_every_n_hours": "checkpoint.keep_every_hours",
-    "tf_random_seed": "seed",
-    **dict.fromkeys(("train_distribute", "eval_distribute", "experimental_distribute"), "runtime.strategy"),
-}
+from estimator_kit.warm_start.starter import Starter
 
 
 class Built(NamedTuple):
@@ -35,43 +27,82 @@ class Built(NamedTuple):
     eval_spec: Any
 
 
-def build_estimator(experiment: Experiment, hooks: Sequence[Any] = ()) -> Built:
-    model, recipe = experiment.model, experiment.recipe()
-
-    def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any]) -> Any:
-        spec = model.model_fn(features, labels, mode, {**params, RECIPE: recipe})
-        if getattr(getattr(spec, "scaffold", None), "saver", None):
-            tf1.add_to_collection(SAVER, spec.scaffold.saver)
-        return spec
-
+def build_estimator(experiment: Experiment, hooks: Sequence[Any], starter: Starter | None) -> Built:
+    runtime, cadence, split = experiment.config.runtime, Cadence.of(experiment), experiment.config.evaluation.split
+    tpu_name = runtime.tpu.name if runtime.use_tpu else None
+    placement = Placement(experiment.strategy, tpu_name, (cadence.save_steps, cadence.evaluate_steps))
     steps = max(1, experiment.timeline.total_steps)  # Estimator refuses 0; the supervisor stops such a run
+    eval_steps = input_fns.evaluation_steps(experiment, split) if split in experiment.facts.counts else None
     return Built(
-        tf.estimator.Estimator(model_fn, config=_run_config(experiment)),
-        tf.estimator.TrainSpec(_training_input(experiment), steps, [*hooks, *_own_hooks(experiment)]),
-        tf.estimator.EvalSpec(_evaluation_input(experiment), steps=None, start_delay_secs=0, throttle_secs=0),
+        make_estimator(experiment, experiment.run.path, placement, experiment.recipe(), starter),
+        tf.estimator.TrainSpec(input_fns.training_input(experiment), steps, [*_own_hooks(experiment), *hooks]),
+        tf.estimator.EvalSpec(
+            input_fns.evaluation_input(experiment, split), eval_steps, start_delay_secs=0, throttle_secs=0
+        ),
     )
 
 
-def _run_config(experiment: Experiment) -> Any:
-    settings = dict(experiment.config.runtime.run_config)
-    allowed = inspect.signature(tf.estimator.RunConfig.__init__).parameters.keys() - {"self", *_OWNED_BY_THE_KIT}
-    for key in settings.keys() - allowed:
-        advice = f"Set {_OWNED_BY_THE_KIT[key]} instead." if key in _OWNED_BY_THE_KIT else suggest(key, allowed)
-        raise UserError(f"runtime.run_config.{key} cannot be set. {advice}")
-    session = hardware.session_config()
-    try:
-        json_format.ParseDict(settings.pop("session_config", {}), session)
-        defaults = {"save_summary_steps": 0, "log_step_count_steps": None, "checkpoint_save_graph_def": False}
-        return tf.estimator.RunConfig(
-            model_dir=experiment.run.path,
-            tf_random_seed=experiment.config.seed,
-            save_checkpoints_secs=600,  # for a caller who trains without the TrainSpec's hooks
-            keep_checkpoint_max=experiment.config.checkpoint.keep,
-            session_config=session,
-            **defaults | settings,
+def make_estimator(
+    experiment: Experiment, model_dir: str, placement: Placement, recipe: Recipe, starter: Starter | None = None
+) -> Any:
+    config, model, log_steps = experiment.config, experiment.model, Cadence.of(experiment).log_steps
+    recipe = dataclasses.replace(
+        recipe, warm_start=starter or recipe.warm_start, summaries=(f"{model_dir}/tpu", log_steps)
+    )
+
+    def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any], config: Any) -> Any:
+        spec = model.model_fn(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
+        if hasattr(spec, "as_estimator_spec") and placement.strategy != "tpu":
+            spec = spec.as_estimator_spec()
+        if starter and mode == tf.estimator.ModeKeys.TRAIN and starter.plan is None:
+            starter(whole_variables())
+        return _noting_saver(spec)
+
+    run_config = runtimes.run_config(config, model_dir, placement, log_steps if model.has_own_model_fn else 0)
+    common = {"config": run_config, "warm_start_from": starter and starter.estimator_settings}
+    if placement.strategy != "tpu":
+        return tf.estimator.Estimator(
+            model_fn, params={"batch_size": config.batch_size} | model.estimator_params(), **common
         )
-    except (ValueError, TypeError, json_format.ParseError) as error:
-        raise UserError(f"runtime.run_config: {error}") from None
+    return tf1.estimator.tpu.TPUEstimator(
+        model_fn,
+        params={"estimator_kit_tpu": True} | model.estimator_params(),
+        use_tpu=placement.tpu_name is not None,
+        train_batch_size=experiment.timeline.examples_per_step,
+        eval_batch_size=experiment.evaluation_batch_size,
+        predict_batch_size=experiment.evaluation_batch_size,
+        export_to_tpu=False,
+        **common,
+    )
+
+
+def rehearse(estimator: Any, input_fn: Any) -> tf.Graph:
+    """Builds the training graph, and runs nothing."""
+    mode = tf.estimator.ModeKeys.TRAIN
+    with tf.Graph().as_default() as graph:
+        tf1.train.create_global_step()
+        batch = importing.call_with(input_fn, {"params": estimator.params, "config": estimator.config, "mode": mode})
+        if isinstance(batch, tf.data.Dataset):
+            batch = tf1.data.make_initializable_iterator(batch).get_next()
+        features, labels = batch if isinstance(batch, tuple | list) else (batch, None)
+        estimator.model_fn(features, labels, mode, estimator.config)
+    return graph
+
+
+def _noting_saver(spec: Any) -> Any:
+    """Estimator shows hooks no scaffold, so its saver goes into a collection."""
+
+    def note(scaffold: Any) -> Any:
+        if scaffold.saver:
+            tf1.add_to_collection(SAVER, scaffold.saver)
+        return scaffold
+
+    if getattr(spec, "scaffold", None):
+        note(spec.scaffold)
+    if make_scaffold := getattr(spec, "scaffold_fn", None):
+        fields = spec._asdict() | {"scaffold_fn": lambda: note(make_scaffold())}
+        return type(spec)(**fields)
+    return spec
 
 
 def _own_hooks(experiment: Experiment) -> list[Any]:
@@ -86,21 +117,3 @@ def _own_hooks(experiment: Experiment) -> list[Any]:
         if not isinstance(hooks[-1], tf1.train.SessionRunHook):
             raise UserError(f"hooks: {entry.function} gave {hooks[-1]!r}, which is no tf.estimator.SessionRunHook.")
     return hooks
-
-
-def _training_input(experiment: Experiment) -> Callable[..., Any]:
-    def input_fn() -> tf.data.Dataset:
-        config = experiment.config
-        first_step = max(experiment.run.checkpoints.steps(), default=0)
-        stream = pipeline.Stream(config.seed, first_step, config.batch_size, config.update.accumulate)
-        return pipeline.training_batches(experiment.loader(TRAIN, training=True), experiment.chain.split()[1], stream)
-
-    return input_fn
-
-
-def _evaluation_input(experiment: Experiment) -> Callable[..., Any]:
-    def input_fn() -> tf.data.Dataset:
-        loader = experiment.loader(experiment.config.evaluation.split)
-        return pipeline.evaluation_batches(loader, experiment.evaluation_batch_size)
-
-    return input_fn

@@ -1,13 +1,15 @@
 """Scores checkpoints in a graph and a session that are built once."""
 
-from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.engine import hardware
 from estimator_kit.engine.experiment import Experiment
-from estimator_kit.inputs.loader import Arrays, transformed_specs
+from estimator_kit.inputs.loader import Arrays
 from estimator_kit.inputs.pipeline import NUMBER, batch_specs
-from estimator_kit.metrics.base import Gallery, Table
+from estimator_kit.metrics.base import Section
 from estimator_kit.model_fns.loss import forward
 from estimator_kit.model_fns.scoring import rows_to_score
 from estimator_kit.networks.scope import Pass, Scope, Weights
@@ -16,23 +18,28 @@ from estimator_kit.run_dir.directory import Chosen
 from estimator_kit.run_dir.records import Record
 
 
-class Inference:
-    """The model's evaluation graph in float32, fed with arrays."""
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    examples: int | None
+    details: list[Section]
 
-    def __init__(self, experiment: Experiment) -> None:
-        specs = batch_specs(transformed_specs(experiment.chain.apply, experiment.facts.specs()))
-        weights = Weights(restored=True)
+
+class Inference:
+    """The model's evaluation graph in float32, fed with arrays whose examples have the given specs."""
+
+    def __init__(self, experiment: Experiment, specs: dict[str, tf.TensorSpec]) -> None:
+        self.specs, weights = specs, Weights(restored=True)
         with tf.Graph().as_default() as graph:
-            self._batch = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}
+            self._batch = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in batch_specs(specs).items()}
             outputs = forward(experiment.model, Scope(weights, Pass()), self._batch)
             self._rows = rows_to_score(experiment.model, outputs, self._batch)
             self._initial_values = {name: variable.initial_value for name, variable in weights.variables.items()}
             self._initialize = tf.group([variable.initializer for variable in weights.variables.values()])
-        self._variables = weights.variables
+        self.variables = weights.variables
         self._session = tf1.Session(graph=graph, config=hardware.session_config())
 
     def restore(self, prefix: str) -> None:
-        values = tensors.weights_for(self._variables, prefix)
+        values = tensors.weights_for(self.variables, prefix)
         self._session.run(self._initialize, {tensor: values[name] for name, tensor in self._initial_values.items()})
 
     def __call__(self, batch: Arrays) -> Arrays:
@@ -42,22 +49,30 @@ class Inference:
 class Evaluator:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
+        self._inference: Inference | None = None
 
-    @cached_property
-    def inference(self) -> Inference:
-        return Inference(self._experiment)
+    def inference(self, specs: dict[str, tf.TensorSpec]) -> Inference:
+        """The graph that is already built, if it takes such examples. Known sizes make a faster one."""
+        built = self._inference
+        if not (built and all(specs[name].is_subtype_of(spec) for name, spec in built.specs.items())):
+            built = self._inference = Inference(self._experiment, specs)
+        return built
 
-    def score(self, checkpoint: Chosen, split: str | None = None) -> tuple[Record, list[Table | Gallery]]:
+    def score(self, checkpoint: Chosen, split: str | None = None) -> tuple[Record, list[Section]]:
         experiment = self._experiment
         split = split or experiment.config.evaluation.split
+        metrics, examples, details = self._scores(checkpoint.prefix, split)
+        note, limit = experiment.run.checkpoints.note(checkpoint.step), experiment.evaluation_limit
+        whole = len(experiment.data.splits.get(split, ()))
+        capped = bool(limit and (limit < whole or not whole))
+        return Record(checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped), details
+
+    def _scores(self, prefix: str, split: str) -> Scores:
+        experiment = self._experiment
         loader, scorer = experiment.loader(split), experiment.new_scorer(split)
-        self.inference.restore(checkpoint.prefix)
+        inference = self.inference(loader.specs)
+        inference.restore(prefix)
         for batch in loader.batches(experiment.evaluation_batch_size):
-            rows = self.inference(loader.stack(batch.values()) | {NUMBER: list(batch)})
-            scorer.update(rows, lambda number, batch=batch: batch[number].example)
-        note, whole = experiment.run.checkpoints.note(checkpoint.step), len(experiment.data.splits[split])
-        capped_from = whole if scorer.examples < whole else None
-        record = Record(
-            checkpoint.step, scorer.result(), scorer.examples, note.learning_rate, note.multiplier, split, capped_from
-        )
-        return record, scorer.details()
+            rows = inference(loader.stack(batch.values()) | {NUMBER: np.array(list(batch))})
+            scorer.update(rows, lambda number, batch=batch: batch[number].example)  # type: ignore[misc]
+        return Scores(scorer.result(), scorer.examples, scorer.details())

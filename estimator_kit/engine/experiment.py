@@ -12,12 +12,13 @@ from estimator_kit.compat import tf
 from estimator_kit.config.loading import config_text, load_config
 from estimator_kit.config.reading import Overrides
 from estimator_kit.config.schema import Config
-from estimator_kit.engine import hardware, preparing
+from estimator_kit.engine import hardware, preparing, runtimes
+from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.monitors import Monitors, find_monitors
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.loader import Loader
-from estimator_kit.inputs.source import Facts
+from estimator_kit.inputs.source import Facts, Source
 from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.scoring import Scorer, Unframer
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
@@ -36,7 +37,9 @@ class Experiment:
         self.chain = preparing.find_chain(config, self.facts)
         self.precision = config.runtime.precision
         if self.precision == "auto":
-            self.precision = hardware.fastest_precision()
+            on_tpu = config.runtime.strategy == "tpu" and config.runtime.use_tpu
+            self.precision = "float32" if self.model.trains_itself else hardware.fastest_precision(on_tpu)
+        self.cluster = Cluster.from_environment()
         self._loaders: dict[tuple[str, bool], Loader] = {}
 
     @classmethod
@@ -56,6 +59,17 @@ class Experiment:
         }
         self.run.describe(config_text(self.config), manifest)
 
+    def headline(self) -> str:
+        how = "" if self.model.trains_itself else f" in {self.precision}"
+        where = "" if self.strategy == "single" else f" ({self.strategy})"
+        counts = listing(f"{count:,} in '{split}'" for split, count in self.facts.counts.items() if count)
+        examples = f" Examples: {counts}." if any(self.facts.counts.values()) else ""
+        return f"Training {self.model.name}{how}{where} for {self.timeline.total_steps:,} steps.{examples}"
+
+    @cached_property
+    def strategy(self) -> str:
+        return runtimes.choose_strategy(self.config, self.cluster)
+
     @cached_property
     def data(self) -> Prepared:
         return self.config.data.prepare()
@@ -64,17 +78,17 @@ class Experiment:
     def timeline(self) -> Timeline:
         config = self.config
         examples = config.batch_size * config.update.accumulate
-        per_epoch = self.facts.counts.get(TRAIN, 0) / examples
+        per_epoch = (self.facts.counts[TRAIN] or 0) / examples
         return Timeline(
             epochs_to_steps(config.epochs, per_epoch) if config.epochs else config.train_steps or 0, per_epoch, examples
         )
 
     @cached_property
     def evaluation_mode(self) -> str:
-        """The configured mode, or `none` when there is nothing to evaluate on."""
+        """The configured mode; `external` in a cluster with an evaluator, `none` with nothing to evaluate on."""
         evaluation = self.config.evaluation
         if evaluation.split in self.facts.counts:
-            return evaluation.mode
+            return "external" if evaluation.mode == "inline" and "evaluator" in self.cluster.jobs else evaluation.mode
         if evaluation.split != VALIDATION:
             raise UserError(
                 f"evaluation.split: there is no split '{evaluation.split}'. {suggest(evaluation.split, self.facts.counts)}"
@@ -115,18 +129,23 @@ class Experiment:
             update=config.update,
             new_scorer=self.new_scorer,
             dtype=tf.as_dtype(self.precision),
+            sync_batch_norm=config.runtime.sync_batch_norm,
+            xla=config.runtime.xla,
         )
+
+    def source(self, split: str) -> Source:
+        if split not in self.data.splits:
+            raise UserError(f"The data has no split '{split}'. {suggest(split, self.facts.counts | self.data.splits)}")
+        if self.data.labels != self.facts.labels:
+            raise UserError(
+                f"The data's classes are {listing(self.data.labels)}, but the run's are {listing(self.facts.labels)}."
+            )
+        return preparing.encoded(self.data.splits[split], self.model)
 
     def loader(self, split: str, training: bool = False) -> Loader:
         """A split's examples: for training up to the first random transform, else through all of them."""
         if (split, training) not in self._loaders:
-            if split not in self.data.splits:
-                raise UserError(f"The data has no split '{split}'. {suggest(split, self.data.splits)}")
-            if self.data.labels != self.facts.labels:
-                raise UserError(
-                    f"The data's classes are {listing(self.data.labels)}, but the run's are {listing(self.facts.labels)}."
-                )
-            source = preparing.encoded(self.data.splits[split], self.model)
+            source = self.source(split)
             if not training and self.evaluation_limit and self.evaluation_limit < len(source):
                 source = source.take(preparing.spread(len(source), self.evaluation_limit))
             loader = Loader(

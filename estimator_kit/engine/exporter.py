@@ -1,5 +1,6 @@
 """Writes TF-Hub modules, and publishes each only once it has been reloaded and checked."""
 
+import math
 import os
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,7 @@ from estimator_kit.errors import KitError, UserError
 from estimator_kit.inputs.loader import Loader
 from estimator_kit.inputs.pipeline import NUMBER
 from estimator_kit.inputs.source import Source
-from estimator_kit.run_dir.directory import FORMAT, MODULE_MARKER, Chosen
-
-DESCRIPTION = "assets.extra/estimator_kit.json"
-"""Where a module keeps what `predict --module` needs. Loading the module itself needs none of it."""
+from estimator_kit.run_dir.directory import FORMAT, MODULE_DESCRIPTION, MODULE_MARKER, Chosen
 
 
 class Exporter:
@@ -52,11 +50,12 @@ class Exporter:
         tf.saved_model.save(module, folder, serving.signatures, options)
         config = self._experiment.config.plain()
         files.write_json(
-            os.path.join(folder, DESCRIPTION),
+            os.path.join(folder, MODULE_DESCRIPTION),
             {
                 "format": FORMAT,
                 "step": checkpoint.step,
                 "config": {key: config[key] for key in ("imports", "model", "data")},
+                "variables": serving.variable_names(),
                 "facts": self._experiment.facts.model_dump(),
             },
         )
@@ -64,9 +63,11 @@ class Exporter:
 
     def _compare(self, module: Any, checkpoint: Chosen) -> None:
         """The module must answer a made-up example as the evaluation graph does."""
-        experiment, inference = self._experiment, self._evaluator.inference
+        experiment = self._experiment
         example = {name: field.made_up(name) for name, field in experiment.facts.fields.items()}
         loader = Loader(Source(["made up"], lambda number: example), experiment.chain, experiment.facts.specs(), False)
+        loader.cache_within(math.inf)
+        inference = self._evaluator.inference(loader.specs)
         inference.restore(checkpoint.prefix)
         (expected,) = experiment.unframer(inference(loader.stack([loader[0]]) | {NUMBER: [0]}))
         for signature, fields in experiment.model.signatures().items():

@@ -15,6 +15,8 @@ _SAMPLES = 9
 
 
 def find_facts(config: Config, data: Prepared) -> Facts:
+    if own := config.data.input_functions():
+        return Facts(counts=dict.fromkeys(own))
     if TRAIN not in data.splits:
         raise UserError(f"data: {config.data.name} has no split called 'train', only {listing(data.splits)}.")
     raise_all(

@@ -25,6 +25,10 @@ class Serving:
         for name, value in tensors.weights_for(self._weights.variables, prefix).items():
             self._weights.variables[name].assign(value)
 
+    def variable_names(self) -> list[str]:
+        """In the order of the module's `variables`."""
+        return list(self._weights.variables)
+
     def module(self) -> Any:
         """An object that follows TF-Hub's conventions for reusable SavedModels."""
         fields = self._model.signatures()["serving_default"]

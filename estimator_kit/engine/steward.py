@@ -7,9 +7,8 @@ import logging
 from dataclasses import dataclass, field
 
 from estimator_kit import files
-from estimator_kit.engine.evaluator import Evaluator
 from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.exporter import Exporter
+from estimator_kit.engine.stock import tools_for
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.report import evaluations
 from estimator_kit.report.events import Events
@@ -38,15 +37,15 @@ class Result:
     export: str | None = None
     last_step: int | None = None
     examples: int | None = None
-    capped_from: int | None = None
+    capped: bool = False
     model_dir: str | None = None
 
 
 class Steward:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._run, self._config = experiment, experiment.run, experiment.config
-        self.evaluator = Evaluator(experiment)
-        self.exporter = Exporter(experiment, self.evaluator)
+        self.evaluator, self.exporter = tools_for(experiment)
+        self._exports = self._config.export.checkpoint if experiment.model.can_export else "none"
         self._exported: list[int] = []
         self._announced = max(self._run.steps_in("evals"), default=-1)
 
@@ -59,7 +58,7 @@ class Steward:
         checkpoint = self._run.checkpoint(step)
         record, details = self.evaluator.score(checkpoint)
         self._require_monitored(record)
-        if self._config.export.checkpoint == "every":
+        if self._exports == "every":
             self._export(checkpoint)
         events = Events(self._run / "eval")
         events.scalars(step, record.metrics)
@@ -125,17 +124,17 @@ class Steward:
 
     def result(self) -> Result:
         """The run's checkpoint of choice, exported unless it already is."""
-        run, wanted = self._run, self._config.export.checkpoint
+        run, wanted = self._run, self._exports
         best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
         last = run.checkpoints.steps()[-1]
         step = best.step if best else last
         record = next((record for record in run.records() if record.step == step), Record(step, {}, None))
         export = None if wanted == "none" else self._export(run.checkpoint(step))
-        return Result(step, record.metrics, export, last, record.examples, record.capped_from, run.path)
+        return Result(step, record.metrics, export, last, record.examples, record.capped, run.path)
 
     def export_while_training(self, step: int) -> None:
         """Exports a checkpoint that was just scored if it is the one of choice, and drops older such exports."""
-        run, wanted, best = self._run, self._config.export.checkpoint, self._run.best(self._experiment.monitors.best)
+        run, wanted, best = self._run, self._exports, self._run.best(self._experiment.monitors.best)
         if wanted == "latest" or (wanted == "best" and best and best.step == step):
             self._export(run.checkpoint(step))
             self._exported.append(step)

@@ -1,8 +1,13 @@
-"""The one hook that saves, evaluates, decides and prunes."""
+"""The one hook that saves, evaluates, decides and prunes.
+
+It runs on every worker. The chief alone touches the run directory; after each step, all agree on
+whether to save, stop or change the rate.
+"""
 
 import logging
 import math
 import time
+from signal import SIGTERM
 from typing import TYPE_CHECKING, Any
 
 from estimator_kit import files
@@ -11,7 +16,7 @@ from estimator_kit.engine.cadence import Cadence, is_due
 from estimator_kit.engine.progress import Progress
 from estimator_kit.engine.steward import Verdict
 from estimator_kit.engine.training_graph import TrainingGraph
-from estimator_kit.errors import KitError, listing
+from estimator_kit.errors import Interrupted, KitError, UserError, listing
 from estimator_kit.run_dir.records import Checkpoint
 
 if TYPE_CHECKING:
@@ -27,36 +32,49 @@ class Supervisor(tf1.train.CheckpointSaverHook):
 
     def __init__(self, trainer: "Trainer", release_at_end: bool) -> None:
         super().__init__(trainer.run.path, save_steps=1)
-        self._release_at_end = release_at_end
         self._trainer, self._run, self._steward = trainer, trainer.run, trainer.steward
-        self._experiment, self._signals = trainer.experiment, trainer.signals
-        self._cadence = Cadence.of(trainer.experiment)
-        self._total = trainer.experiment.timeline.total_steps
+        self._experiment, self._signals, self._release_at_end = trainer.experiment, trainer.signals, release_at_end
+        self._cadence, self._total = Cadence.of(trainer.experiment), trainer.experiment.timeline.total_steps
+        self._is_chief = trainer.experiment.cluster.is_chief
+        self._coordinator: Any = None
+        self.ended = False
+
+    def lost_session(self) -> bool:
+        """Whether Estimator has given the session up, to make a new one."""
+        return bool(self._coordinator and self._coordinator.should_stop() and not self._stopping)
 
     def begin(self) -> None:
-        self._graph = TrainingGraph()
+        self._graph = TrainingGraph(several_workers=self._experiment.strategy == "multi_worker")
+        if self._experiment.config.learning_rate.plateau and not self._graph.controls:
+            raise UserError("learning_rate.plateau cannot take effect: this model's own model_fn sets the rate.")
+        self._coordinator, self._stopping = None, False
         self._progress: Progress | None = None
         self._scalars: dict[str, float] = {}
-        self._verdict = Verdict()
+        self._verdict, self._multiplier = Verdict(), 1.0
         self._trainer.take_directory()
         for listener in self._listeners:
             listener.begin()
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        if self._progress:  # the input pipeline would start again from an older step
+        if self._coordinator:  # the input pipeline would start again from an older step
             raise KitError(f"The training session was lost at step {self._step}. {self._signals.advice}")
+        self._coordinator = coord
         self._step, _ = self._graph.read(session)
+        steps, workers = self._graph.sum_over_workers(session, [self._step, 1])
+        if round(steps) != self._step * round(workers):
+            raise UserError(f"The workers restored different steps. All must see the same {self._run.path}.")
+        self._saved_step = self._step if self._step in self._run.checkpoints.steps() and self._step else None
         self._saved_at = self._polled_at = time.monotonic()
-        self._progress = Progress(
-            self._run.path, self._experiment.timeline, self._cadence.log_steps, self._step, self._trainer.cleanup
-        )
+        if self._is_chief:
+            timeline, cleanup = self._experiment.timeline, self._trainer.cleanup
+            self._progress = Progress(self._run.path, timeline, self._cadence.log_steps, self._step, cleanup)
         config = self._experiment.config
         if self._step == 0 and (config.evaluation.at_start or config.checkpoint.warm_start):
             self._save(session, scheduled=config.evaluation.at_start)
         self._tend(session)
         self._tell_listeners(session)
         self._signals.deferring = True
-        if self._verdict.stop or self._step >= self._total:
+        if self._agree(session):
             coord.request_stop()
 
     def before_run(self, run_context: Any) -> Any:
@@ -68,48 +86,71 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         self._scalars = self._scalars or {"loss": float(run_values.results)}
         if not math.isfinite(self._scalars["loss"]):
             raise self._diverged(f"The loss is {self._scalars['loss']}")
-        assert self._progress
-        self._progress.update(self._step, self._scalars)
+        if self._progress:
+            self._progress.update(self._step, self._scalars)
 
-        now = time.monotonic()
         scheduled = is_due(cadence.evaluate_steps, previous, self._step) or self._step >= self._total
-        timed_out = now - self._saved_at >= (cadence.save_seconds or math.inf)
-        if scheduled or timed_out or self._signals.pending or is_due(cadence.save_steps, previous, self._step):
+        if scheduled or is_due(cadence.save_steps, previous, self._step):
             self._save(session, scheduled)
             self._tend(session)
             if self._tell_listeners(session):
                 run_context.request_stop()
-        elif (
-            self._experiment.evaluation_mode == "external"
-            and now - self._polled_at > _POLL_SECONDS[files.is_local(self._run.path)]
-        ):
-            self._steer(session)
-        if self._verdict.stop or self._step >= self._total:
+        elif self._experiment.evaluation_mode == "external" and self._is_chief:
+            self._poll()
+        if self._agree(session):
             run_context.request_stop()
 
     def end(self, session: Any) -> None:
+        self._stopping = True
         self._save(session, scheduled=True)
-        with self._signals.nothing_unsaved():
-            self._trainer.finish()
+        self._graph.sum_over_workers(session, [0])
+        self.ended = True
+        if self._is_chief:
+            with self._signals.nothing_unsaved():
+                self._trainer.finish()
         for listener in self._listeners:
             listener.end(session, self._step)
         self._signals.deferring = False
         if self._release_at_end:
             self._trainer.cleanup.close()
 
+    def _agree(self, session: Any) -> bool:
+        """Acts on the chief's verdict and clock, and on any worker's signal. True if training is over."""
+        timed_out = time.monotonic() - self._saved_at >= (self._cadence.save_seconds or math.inf)
+        chiefs = [self._verdict.multiplier, bool(self._verdict.stop), timed_out] if self._is_chief else [0, 0, 0]
+        signal = self._signals.pending or 0
+        multiplier, stop, save, signalled = self._graph.sum_over_workers(session, [*chiefs, signal])
+        if save or signalled:
+            self._save(session, scheduled=False)
+        if signalled:
+            self._graph.sum_over_workers(session, [0])  # no worker leaves before the chief has saved
+            raise Interrupted(signal or SIGTERM, f"Step {self._step} is saved. {self._signals.advice}")
+        if save and self._is_chief:
+            self._steward.prune()
+        self._graph.set_multiplier(session, multiplier)
+        self._multiplier = multiplier
+        self._stopping = bool(stop) or self._step >= self._total
+        return self._stopping
+
     def _save(self, session: Any, scheduled: bool) -> None:
         """A checkpoint that exists is never written again, so no kill can damage it."""
         checkpoints, step = self._run.checkpoints, self._step
-        scheduled = scheduled and self._cadence.evaluate_steps is not None
+        if step == self._saved_step:
+            return
+        self._saved_step = step
+        if not self._is_chief:
+            self._graph.accompany_save(session)
+            return
         if step in checkpoints.steps():
             return
         if broken := self._graph.non_finite(session):
             raise self._diverged(f"The weights {listing(broken, 3)} are not finite")
         for listener in self._listeners:
             listener.before_save(session, step)
+        scheduled = scheduled and self._cadence.evaluate_steps is not None
         try:
             checkpoints.write_note(
-                Checkpoint(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._verdict.multiplier)
+                Checkpoint(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
             )
             self._graph.save(session, checkpoints.prefix(step))
             checkpoints.write_index()
@@ -119,29 +160,30 @@ class Supervisor(tf1.train.CheckpointSaverHook):
                 f"Could not save step {step}: {files.reason(error)}. Earlier checkpoints are whole. {self._signals.advice}"
             ) from None
         self._saved_at = time.monotonic()
-        if self._signals.pending:
-            log.info("Saved step %d.", step)
 
     def _tend(self, session: Any) -> None:
-        assert self._progress
+        """Scores what is due. A signal that is already waiting goes first, and a resume scores it."""
+        if not self._progress or self._signals.pending:
+            return
         self._progress.flush()
         with self._signals.nothing_unsaved():
             if self._experiment.evaluation_mode == "inline":
                 self._steward.score_backlog()
-            self._steer(session)
+            self._verdict = self._steward.verdict()
             self._steward.prune()
 
-    def _steer(self, session: Any) -> None:
-        self._verdict, self._polled_at = self._steward.verdict(), time.monotonic()
-        self._graph.set_multiplier(session, self._verdict.multiplier)
+    def _poll(self) -> None:
+        if time.monotonic() - self._polled_at > _POLL_SECONDS[files.is_local(self._run.path)]:
+            self._verdict, self._polled_at = self._steward.verdict(), time.monotonic()
 
     def _tell_listeners(self, session: Any) -> bool:
         """Whether any of them asks to stop."""
-        return any([listener.after_save(session, self._step) for listener in self._listeners])
+        answers = [listener.after_save(session, self._step) for listener in self._listeners]
+        return any(answers)
 
     def _diverged(self, what: str) -> KitError:
         steps = self._run.checkpoints.steps()
         kept = f"The last good checkpoint is step {steps[-1]}." if steps else "No checkpoint was saved."
         return KitError(
-            f"{what} at step {self._step}, so training stopped. {kept} Lower learning_rate.base, or check the data."
+            f"{what} at step {self._step}, so training stopped. {kept} Lower the learning rate, or check the data."
         )

@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 class Watcher:
-    def __init__(self, run: RunDir, overrides: Overrides, timeout: float | None) -> None:
+    def __init__(self, run: RunDir, overrides: Overrides, timeout: float | None, expected: str | None = None) -> None:
+        """`expected` is the resolved config of the trainer to wait for, if it is known."""
+        self._expected = expected
         self._run, self._overrides, self._timeout = run, overrides, math.inf if timeout is None else timeout
         self._described: Any = None
         self._steward: Steward | None = None
@@ -31,7 +33,7 @@ class Watcher:
         run = self._run
         hardware.reuse_freed_memory()
         with Signals("Run the same command again to carry on.").handled(), LogFile().collecting() as log_file:
-            while not run.exists():
+            while not run.exists() or self._expected not in (None, files.read_text(run.config_file)):
                 self._wait(f"a trainer to start in {run.path}")
             while True:
                 steward = self._current_steward()

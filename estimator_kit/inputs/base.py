@@ -1,5 +1,6 @@
 """The base of data classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -37,6 +38,14 @@ class Data(Component):
     def open(self, path: str, facts: Facts) -> Source:
         """New examples to predict for, which need no labels."""
         raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")
+
+    def labels_beside(self, path: str) -> list[str]:
+        """Where the true labels of the examples at `path` are, which predictions must not replace."""
+        return []
+
+    def input_functions(self) -> dict[str, Callable[..., Any]]:
+        """Estimator input functions by split, for data that bypasses the kit's pipeline."""
+        return {}
 
     def fit(self, size: list[int]) -> Transform:
         """The transform that gives training images one size, where `transforms` leave it open."""

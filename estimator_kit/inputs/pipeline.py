@@ -4,6 +4,8 @@ Order, augmentation and dropout follow from the seed and an example's position i
 stream. So a resumed run needs no saved iterator, and replicas together see one device's batch.
 """
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -94,13 +96,15 @@ def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
     return tf.cast(mixed, tf.int32)
 
 
-def evaluation_batches(loader: Loader, size: int, padded: bool = False) -> tf.data.Dataset:
-    """Every example once. With `padded`, every batch is full, as a TPU needs."""
+def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data.Dataset:
+    """Every example once. A TPU needs a known number of full batches: `padded_to`."""
+    padded = bool(padded_to)
 
     def generate() -> Iterator[Arrays]:
-        for batch in loader.batches(size):
-            rows, missing = list(batch.values()), size - len(batch) if padded else 0
-            yield loader.stack(rows + rows[:1] * missing) | {NUMBER: np.array([*batch, *[-1] * missing], np.int32)}
+        for batch in itertools.chain(loader.batches(size), [{}] * (padded_to - math.ceil(len(loader) / size))):
+            missing = size - len(batch) if padded else 0
+            rows = [*batch.values(), *([loader[0]] * missing if missing else ())]
+            yield loader.stack(rows) | {NUMBER: np.array([*batch, *[-1] * missing], np.int32)}
 
     return tf.data.Dataset.from_generator(
         generate, output_signature=batch_specs(loader.specs, size if padded else None)

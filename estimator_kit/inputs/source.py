@@ -61,7 +61,7 @@ class Facts(BaseModel):
     model_config = ConfigDict(frozen=True)
     labels: list[str] = []
     class_weights: list[float] | None = None
-    counts: dict[str, int] = {}
+    counts: dict[str, int | None] = {}
     fields: dict[str, Field] = {}
     fingerprints: dict[str, str] = {}
     extra: dict[str, Any] = {}

@@ -2,10 +2,18 @@
 
 from typing import Any
 
+from estimator_kit import yaml_text
 from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import ConfigSource, Overrides
 
 
-def resolve_config(config: ConfigSource, overrides: Overrides = ()) -> dict[str, Any]:
-    """Checks a config, and returns it resolved, with every default."""
-    return load_config(config, overrides).plain(brief=True)
+class Resolved(dict[str, Any]):
+    """A config with every default. It prints as YAML."""
+
+    def __str__(self) -> str:
+        return yaml_text.dump(dict(self)).rstrip()
+
+
+def resolve_config(config: ConfigSource, overrides: Overrides = ()) -> Resolved:
+    """Checks a config, and returns it resolved."""
+    return Resolved(load_config(config, overrides).plain(brief=True))

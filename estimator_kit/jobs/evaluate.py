@@ -3,9 +3,8 @@
 import logging
 
 from estimator_kit.config.reading import Overrides
-from estimator_kit.engine.evaluator import Evaluator
 from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.steward import Result
+from estimator_kit.engine.steward import Result, Steward
 from estimator_kit.engine.watching import Watcher
 from estimator_kit.errors import UserError
 from estimator_kit.report import evaluations
@@ -34,6 +33,6 @@ def evaluate(
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
     chosen = run.choose(checkpoint)
-    record, _ = Evaluator(Experiment.reopen(run, overrides)).score(chosen, split)
+    record, _ = Steward(Experiment.reopen(run, overrides)).evaluator.score(chosen, split)
     log.info("%s", evaluations.describe(record))
-    return Result(record.step, record.metrics, examples=record.examples, capped_from=record.capped_from)
+    return Result(record.step, record.metrics, examples=record.examples, capped=record.capped)

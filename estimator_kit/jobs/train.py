@@ -6,13 +6,15 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from estimator_kit.config.loading import load_config
+from estimator_kit.config.loading import config_text, load_config
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
+from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.estimators import Built
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.profiling import Profiler
 from estimator_kit.engine.steward import Result
 from estimator_kit.engine.trainer import Trainer
+from estimator_kit.engine.watching import Watcher
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder, RunDir
 
@@ -37,6 +39,8 @@ def train(
     if dry_run:
         overrides = [*as_overrides(overrides), *_DRY_RUN]
         model_dir = tempfile.mkdtemp(prefix="estimator-kit-dry-run-")
+    if Cluster.from_environment().role == "evaluator":
+        return _evaluator_task(config, _run_dir(config, model_dir), overrides, fresh)
     trainer = _trainer(config, model_dir, overrides)
     with trainer.cleanup:
         trainer.hold()
@@ -62,8 +66,20 @@ def build(config: ConfigSource, model_dir: Folder | None = None, overrides: Over
 
 
 def _trainer(config: ConfigSource, model_dir: Folder | None, overrides: Overrides) -> Trainer:
-    name = "run" if isinstance(config, Mapping) else Path(config).stem
-    return Trainer(Experiment(load_config(config, overrides), RunDir(model_dir or os.path.join("runs", name))))
+    return Trainer(Experiment(load_config(config, overrides), _run_dir(config, model_dir)))
+
+
+def _run_dir(config: ConfigSource, model_dir: Folder | None) -> RunDir:
+    return RunDir(model_dir or os.path.join("runs", "run" if isinstance(config, Mapping) else Path(config).stem))
+
+
+def _evaluator_task(source: ConfigSource, run: RunDir, overrides: Overrides, fresh: bool) -> Result:
+    """The evaluator job of a cluster. It follows the chief's run, not an older one in the same directory."""
+    config, cluster = load_config(source, overrides), Cluster.from_environment()
+    if fresh:
+        cluster.wait_for_chief()
+    with cluster.watched(config.runtime.peer_timeout_seconds, run.is_done, peers=cluster.trainers[:1]):
+        return Watcher(run, (), None, expected=config_text(config)).follow()
 
 
 def _summary(result: Result) -> str:

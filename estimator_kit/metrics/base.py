@@ -22,6 +22,9 @@ class Gallery:
     """(caption, [height, width, 3] of uint8)."""
 
 
+Section = Table | Gallery
+
+
 class Metric:
     """A new one is made for each evaluation. Examples may come in any order."""
 
@@ -36,7 +39,7 @@ class Metric:
     def result(self) -> dict[str, float]:
         raise NotImplementedError
 
-    def details(self) -> list[Table | Gallery]:
+    def details(self) -> list[Section]:
         """What the report shows beside the numbers."""
         return []
 

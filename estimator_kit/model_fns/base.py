@@ -9,6 +9,7 @@ from estimator_kit.inputs.source import Example, Facts
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns import specs, writers
 from estimator_kit.model_fns.loss import Loss
+from estimator_kit.networks.layers import never_alone
 from estimator_kit.networks.scope import Scope
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Tensors
@@ -30,6 +31,8 @@ class Model(Component):
     uses_class_weights: ClassVar[bool] = False
     compares_examples: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch."""
+    trains_itself: ClassVar[bool] = False
+    """Whether its own `model_fn` ignores the config's optimiser, rate, update and precision."""
     decision_options: ClassVar[tuple[str, ...]] = ()
     """The options that change predictions but not training."""
 
@@ -55,7 +58,7 @@ class Model(Component):
 
     def infer(self, scope: Scope, inputs: Tensors) -> Any:
         """What stands in for `network` outside training."""
-        return self.network(scope, inputs)
+        return never_alone(lambda batch: self.network(scope, batch), inputs)
 
     def losses(self, outputs: Any, batch: Tensors) -> dict[str, Loss | tf.Tensor]:
         """The terms whose sum is minimised, by name: each one number per example, or a weighted `Loss`."""
@@ -83,6 +86,22 @@ class Model(Component):
     def model_fn(self, features: Tensors, labels: Any, mode: str, params: dict[str, Any]) -> Any:
         """Estimator's entry point. `features` holds the targets too, and `labels` is None."""
         return specs.estimator_spec(self, features, mode, params)
+
+    def estimator_params(self) -> dict[str, Any]:
+        """What an own `model_fn`, and the input functions, find in `params`."""
+        return {}
+
+    def serving_input(self) -> Any:
+        """The `serving_input_receiver_fn` with which an own `model_fn` is exported."""
+        return None
+
+    def averages_with(self, other: "Model") -> bool:
+        """Whether the mean of the two models' predictions makes sense."""
+        return type(self).predictions is type(other).predictions and self.facts.labels == other.facts.labels
+
+    @property
+    def can_export(self) -> bool:
+        return not self.has_own_model_fn or bool(self.serving_input())
 
     @property
     def has_own_model_fn(self) -> bool:

@@ -24,3 +24,5 @@ class Recipe:
     dtype: tf.DType = tf.float32
     sync_batch_norm: bool = True
     xla: bool = False
+    summaries: tuple[str, int] = ("", 1)
+    """Where a TPU's host writes the scalars, and every how many steps."""

@@ -11,7 +11,7 @@ from estimator_kit.compat.host import host_function
 from estimator_kit.inputs.loader import Arrays
 from estimator_kit.inputs.pipeline import NUMBER
 from estimator_kit.inputs.source import Example
-from estimator_kit.metrics.base import Gallery, Row, Table
+from estimator_kit.metrics.base import Row, Section
 from estimator_kit.model_fns.loss import loss_terms
 from estimator_kit.transforms.base import FRAMES, Chain, Tensors
 
@@ -32,6 +32,16 @@ def rows_to_score(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
 def _loss_rows(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
     terms = loss_terms(model, outputs, batch).items()
     return {_TOTAL + name: term.total for name, term in terms} | {_WEIGHT + name: term.weight for name, term in terms}
+
+
+def batch_loss(rows: Tensors) -> tf.Tensor:
+    """The loss of one batch without its padding, on the device; 0 if only the host can tell."""
+    real = tf.cast(rows[NUMBER] >= 0, tf.float32)
+    terms = [
+        tf.math.divide_no_nan(tf.reduce_sum(real * total), tf.reduce_sum(real * rows[_WEIGHT + name]))
+        for name, total in _with_prefix(_TOTAL, rows).items()
+    ]
+    return sum(terms, tf.zeros([]))
 
 
 class Unframer:
@@ -94,7 +104,7 @@ class Scorer:
     def result(self) -> dict[str, float]:
         return self.losses() | {name: value for metric in self._metrics for name, value in metric.result().items()}
 
-    def details(self) -> list[Table | Gallery]:
+    def details(self) -> list[Section]:
         return [section for metric in self._metrics for section in metric.details()]
 
     @staticmethod

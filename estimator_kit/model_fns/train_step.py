@@ -56,7 +56,8 @@ class TrainStep:
         objective = Objective(model, self._weights, run, batch)
         self._network = dict(self._weights.variables)
         trained = self._trained()
-        loaded = recipe.warm_start(self._network)
+        averages = self._make_averages()
+        loaded = recipe.warm_start(self._network | {name + AVERAGE: each for name, each in averages.items()})
 
         loss_scale = LossScale(self._state) if recipe.dtype == tf.float16 else None
         found = objective.gradients(trained, recipe.update.accumulate, loss_scale.value if loss_scale else None)
@@ -92,7 +93,8 @@ class TrainStep:
                 use_resource=True,
             )
             tf1.add_to_collection(CONTROLS, Controls(self._network, multiplier, list(scalars), shown))
-        rest = [assign(shown, tf.stack(list(scalars.values()))), *self._average(after=updated)]
+        rest = [assign(shown, tf.stack(list(scalars.values()))), *self._average(averages, after=updated)]
+        self.scalars, self.number = scalars, self._step + 1
         with tf.control_dependencies([updated, *rest]):
             self.op = tf.raw_ops.AssignAddVariableOp(resource=global_step.handle, value=tf.constant(1, tf.int64))
         self.saved = self._weights.variables | {"global_step": global_step}
@@ -136,14 +138,21 @@ class TrainStep:
             if name in statistics
         ]
 
-    def _average(self, after: tf.Operation) -> Collection[tf.Operation]:
+    def _make_averages(self) -> dict[str, tf.Variable]:
+        if self._recipe.update.moving_average is None:
+            return {}
+        return {
+            name: self._weights.get(name + AVERAGE, each.shape, lambda *_, of=each: of.initial_value, False)
+            for name, each in self._network.items()
+        }
+
+    def _average(self, averages: dict[str, tf.Variable], after: tf.Operation) -> Collection[tf.Operation]:
         if self._recipe.update.moving_average is None:
             return []
         share, changes = averaging_share(self._recipe.update.moving_average, self._step), []
         for name, variable in self._network.items():
-            average = self._weights.get(name + AVERAGE, variable.shape, lambda *_, v=variable: v.initial_value, False)
             if not self._recipe.update.is_frozen(name):
                 with tf.control_dependencies([after]):
                     value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-                changes.append(move_towards(average, value, share))
+                changes.append(move_towards(averages[name], value, share))
         return changes

@@ -1,7 +1,6 @@
 """Writes predictions as a table, row by row."""
 
 import csv
-import itertools
 import json
 import os
 from collections.abc import Iterable
@@ -15,19 +14,22 @@ from estimator_kit.metrics.base import Row
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
 
 
-def write_table(output: str, rows: Iterable[Row]) -> None:
-    """CSV, TSV or JSON lines by the suffix; a folder gets `predictions.csv`. The file appears once it is whole."""
+def write_table(output: str, rows: Iterable[Row]) -> int:
+    """CSV, TSV or JSON lines by the suffix; a folder gets `predictions.csv`. Returns the number of rows."""
     path = output if output.lower().endswith(_SUFFIXES) else os.path.join(output, "predictions.csv")
     with files.replacing(path, "w") as file:
-        if path.lower().endswith(".jsonl"):
-            for row in rows:
-                file.write(json.dumps({name: np.asarray(value).tolist() for name, value in row.items()}) + "\n")
-            return
         table = csv.writer(file, delimiter="\t" if path.lower().endswith(".tsv") else ",", lineterminator="\n")
-        for row, first in zip(rows, itertools.chain([True], itertools.repeat(False)), strict=False):
-            if first:
-                table.writerow(map(_as_text, row))
-            table.writerow(map(_cell, row.values()))
+        count = 0
+        for count, row in enumerate(rows, 1):
+            if path.lower().endswith(".jsonl"):
+                file.write(json.dumps(dict(row), default=_for_json) + "\n")
+            else:
+                table.writerows([map(_as_text, row)] * (count == 1) + [map(_cell, row.values())])
+    return count
+
+
+def _for_json(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value.tolist()
 
 
 def _cell(value: Any) -> str:

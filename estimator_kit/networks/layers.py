@@ -1,13 +1,13 @@
 """The layers that networks are made of. Each computes in the precision of its input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.networks.scope import Initializer, Scope, Statistic, constant, normal
-
 
 _SMALL_MAP = 16
 """Up to this many output pixels, a wide convolution is faster as a matrix product."""
@@ -43,10 +43,25 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
             patches = tf.matmul(choose[None], tf.reshape(x, [-1, height * width, channels]))
             rows = tf.matmul(tf.reshape(patches, [-1, size * size * channels]), tf.reshape(kernel, [-1, filters]))
             return tf.reshape(rows, [-1, *windows.shape[:2], filters])
-    if stride == 1 or size == 1:
-        return tf.nn.conv2d(x, kernel, stride, "SAME")
-    margin = [size // 2, size // 2]
-    return tf.nn.conv2d(tf.pad(x, [[0, 0], margin, margin, [0, 0]]), kernel, stride, "VALID")
+    padding = "SAME" if stride == 1 or size == 1 else "VALID"
+    if padding == "VALID":
+        x = tf.pad(x, [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]])
+    if x.shape[0] == 1:  # see `never_alone`; the 3-D kernel has no such fault
+        return tf.nn.conv3d(x[:, None], kernel[None], [1, 1, stride, stride, 1], padding)[:, 0]
+    return tf.nn.conv2d(x, kernel, stride, padding)
+
+
+def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
+    """Runs a batch of unknown size that turns out to hold one image as a batch of two.
+
+    TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.
+    """
+    rows = tf.nest.flatten(inputs)
+    if rows[0].shape[0] is not None or all(each.shape.rank < 4 for each in rows):
+        return network(inputs)
+    count = tf.shape(rows[0])[0]
+    outputs = network(tf.nest.map_structure(lambda x: tf.gather(x, tf.range(tf.maximum(count, 2)) % count), inputs))
+    return tf.nest.map_structure(lambda x: x[:count], outputs)
 
 
 def dense(

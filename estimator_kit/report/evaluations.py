@@ -12,8 +12,8 @@ def describe(record: Record, history: Sequence[Record] = (), monitor: Monitor | 
     title = f"Step {record.step} on '{record.split}'"
     if record.examples is not None:
         title += f", {record.examples:,} examples"
-    if record.capped_from:
-        title += f" of {record.capped_from:,} (capped by evaluation.max_batches)"
+    if record.capped:
+        title += " (only a part: capped by evaluation.max_batches)"
     best = decisions.best([each for each in history if each.step < record.step], monitor) if monitor else None
     if not (best and monitor):
         return terminal.table(title, ["metric", "value"], record.metrics.items())

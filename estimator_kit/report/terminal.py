@@ -83,6 +83,16 @@ class Meter:
             if console.is_terminal:
                 self._bar.stop()
 
+    def counting(self, items: Iterable[Any]) -> Iterator[Any]:
+        """Passes the items on. Away from a terminal, it prints a line every ten seconds."""
+        said = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            status = self.advance_to(done)
+            if time.monotonic() - said > 10:
+                said = time.monotonic()
+                log.info("%d/%d%s", done, self._total, status, extra=ON_THE_BAR)
+
     def advance_to(self, done: int, status: str = "", examples_each: int = 1) -> str:
         """Moves the bar, and returns its text. The first unit of work includes start-up, so timing begins after it."""
         now = time.monotonic()

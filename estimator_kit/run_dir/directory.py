@@ -15,6 +15,8 @@ from estimator_kit.run_dir.records import Monitor, Record
 
 FORMAT = 1
 MODULE_MARKER = "saved_model.pb"
+MODULE_DESCRIPTION = "assets.extra/estimator_kit.json"
+"""Where a module keeps what `predict --module` needs. Loading the module itself needs none of it."""
 AVERAGE = "average"
 Folder = str | os.PathLike[str]
 

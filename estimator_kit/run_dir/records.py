@@ -28,8 +28,8 @@ class Record:
     multiplier: float = 1.0
     """The plateau multiplier that the checkpoint was trained with."""
     split: str = "validation"
-    capped_from: int | None = None
-    """The size of the whole split, if only `examples` of it were scored."""
+    capped: bool = False
+    """Whether `evaluation.max_batches` left part of the split unscored."""
 
 
 @dataclass(frozen=True)

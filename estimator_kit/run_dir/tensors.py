@@ -26,16 +26,22 @@ class DamagedCheckpoint(UserError):
 
 
 @contextlib.contextmanager
-def _reader(prefix: str) -> Iterator[Any]:
+def explaining_damage(prefix: str) -> Iterator[None]:
     try:
-        yield tf.train.load_checkpoint(prefix)
+        yield
     except _UNREADABLE as error:
         raise DamagedCheckpoint(prefix, files.reason(error)) from None
 
 
+@contextlib.contextmanager
+def opened(prefix: str) -> Iterator[Any]:
+    with explaining_damage(prefix):
+        yield tf.train.load_checkpoint(prefix)
+
+
 def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[str, np.ndarray]]:
     """Every tensor; the reader checks each against its checksum."""
-    with _reader(prefix) as reader:
+    with opened(prefix) as reader:
         for name in sorted(reader.get_variable_to_shape_map()):
             if not (without_training_state and name.startswith(TRAINING_STATE)):
                 yield name, reader.get_tensor(name)
@@ -51,7 +57,7 @@ def damage(prefix: str) -> str | None:
 
 def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
     """The network's weights by name, each from its moving average if it has one."""
-    with _reader(prefix) as reader:
+    with opened(prefix) as reader:
         names = reader.get_variable_to_shape_map()
         return {
             name: reader.get_tensor(name + AVERAGE if name + AVERAGE in names else name)

@@ -60,7 +60,7 @@ def _centred(inner: Any, outer: Any) -> tf.Tensor:
 
 def _at_random(example: Tensors, size: list[int], seed: tf.Tensor, margin: int = 0) -> Tensors:
     slack = size_of(example["image"]) - size
-    kept = tf.minimum(margin, tf.abs(slack) // 2)
+    kept = tf.minimum(margin, tf.maximum(-slack, 0) // 2)
     corner = tf.sign(slack) * (kept + pick(tf.stack(uniform(seed, 2)), tf.abs(slack) - 2 * kept + 1))
     return on_pictures(example, lambda picture: window(picture, corner, size))
 
@@ -142,7 +142,7 @@ class RandomCrop(Transform):
 
 @register
 class Pad(CentralCrop):
-    """Mirrors the picture outwards to `size`; in evaluation a larger one stays whole.
+    """Mirrors the picture outwards to `size`; a larger one is cropped at random in training, and stays whole in evaluation.
 
     With `min_padding`, training places it at random, at least that far from each edge.
     """

@@ -1,6 +1,7 @@
 """The `ImageMasks` data class."""
 
 import functools
+import os
 from typing import Annotated, Any
 
 import numpy as np
@@ -83,6 +84,10 @@ class ImageMasks(RootedData):
             pairs = Layout(self.images, self.masks).pairs(path)
             return pictures.image_source({name: pair.image for name, pair in pairs.items()})
         return pictures.images_at(path)
+
+    def labels_beside(self, path: str) -> list[str]:
+        roots = [root for root in (path, os.path.dirname(path), self.root) if root and folders.child(root, self.images)]
+        return list(filter(None, (folders.child(root, self.masks) for root in roots)))
 
     def fit(self, size: list[int]) -> Transform:
         return RandomCrop(size=size)

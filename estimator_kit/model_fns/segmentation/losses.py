@@ -12,6 +12,13 @@ def probabilities(logits: tf.Tensor) -> tf.Tensor:
     return tf.sigmoid(logits) if logits.shape[-1] == 1 else tf.nn.softmax(logits)
 
 
+def mean_logits(views: tf.Tensor) -> tf.Tensor:
+    """[views, ..., classes] -> the logits of the views' mean probabilities."""
+    if views.shape[-1] > 1:
+        return tf.reduce_logsumexp(tf.nn.log_softmax(views), 0)
+    return tf.reduce_logsumexp(tf.math.log_sigmoid(views), 0) - tf.reduce_logsumexp(tf.math.log_sigmoid(-views), 0)
+
+
 def _truth(logits: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """0 or 1 for each logit; 0 where void."""
     return tf.cast(mask > 0, tf.float32)[..., None] if logits.shape[-1] == 1 else tf.one_hot(mask, logits.shape[-1])

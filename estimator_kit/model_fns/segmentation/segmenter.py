@@ -1,13 +1,24 @@
 """An encoder and a decoder that give each pixel a class."""
 
+import os
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.masks import run_length
+from estimator_kit.inputs.masks.image_masks import ImageMasks
+from estimator_kit.inputs.masks.values import MaskValues
+from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.metrics.segmentation import ClassIou, ImageIou
+from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.model_fns.segmentation import losses
@@ -15,7 +26,8 @@ from estimator_kit.networks.decoders import Decoder, Unet
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dimensions
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import NonNegative, Share, as_list
+from estimator_kit.networks.tiles import in_tiles
+from estimator_kit.options import Count, NonNegative, Share, as_list
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 
@@ -36,11 +48,15 @@ class ResnetUnet(Model):
     targets = ("mask",)
     pictures = ("probabilities",)
     uses_class_weights = True
+    decision_options = ("threshold",)
 
     encoder: Encoder = Field("resnet18", validate_default=True)
     decoder: Decoder = Unet()
     loss: Annotated[dict[LossName, NonNegative], BeforeValidator(_equal_shares)] = {"cross_entropy": 0.5, "lovasz": 0.5}
     threshold: Share = 0.5
+    flip_average: bool = False
+    tile: Count = 1024
+    tile_overlap: Count = 128
 
     def conflicts(self) -> dict[str, str]:
         return {} if any(self.loss.values()) else {"loss": "needs at least one term with a weight above 0."}
@@ -57,6 +73,18 @@ class ResnetUnet(Model):
         by_stride = dict(zip(strides, self.encoder(scope / "encoder", padded).values(), strict=False))
         outputs = self.decoder(scope / "decoder", by_stride, 1 if self.is_binary else len(self.facts.labels))
         return outputs | {"logits": outputs["logits"][:, :height, :width]}
+
+    def infer(self, scope: Scope, inputs: Tensors) -> Tensors:
+        def logits(images: tf.Tensor) -> tf.Tensor:
+            return tf.cast(self.network(scope, {"image": images})["logits"], tf.float32)
+
+        def averaged(images: tf.Tensor) -> tf.Tensor:
+            plain, mirrored = tf.split(logits(tf.concat([images, images[:, :, ::-1]], 0)), 2)
+            return losses.mean_logits(tf.stack([plain, mirrored[:, :, ::-1]]))
+
+        return {
+            "logits": in_tiles(averaged if self.flip_average else logits, inputs["image"], self.tile, self.tile_overlap)
+        }
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
         logits, mask = outputs["logits"], batch["mask"]
@@ -79,3 +107,22 @@ class ResnetUnet(Model):
 
     def metrics(self) -> list[Metric]:
         return [ImageIou()] if self.is_binary else [ClassIou(self.facts.labels), ImageIou()]
+
+    def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
+        """`id,rle_mask` for a `.csv`; else a folder of PNGs with the mask values of the training data."""
+        if output.lower().endswith(".csv"):
+            if not self.is_binary:
+                raise UserError(
+                    f"--output: a run-length table holds two classes, and this model has {len(self.facts.labels)}. Give a folder."
+                )
+            writers.write_table(
+                output, ({"id": example["id"], "rle_mask": run_length.encode(row["mask"])} for example, row in results)
+            )
+            return
+        values = (
+            data.values
+            if isinstance(data, ImageMasks)
+            else MaskValues({label: [number] for number, label in enumerate(self.facts.labels)} or None)
+        )
+        for example, row in results:
+            files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"])))

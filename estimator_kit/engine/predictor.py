@@ -1,0 +1,142 @@
+"""A model that stays loaded, from a run or from an export."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+from estimator_kit.config.loading import load_config
+from estimator_kit.config.reading import Overrides
+from estimator_kit.config.schema import Config
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.serving import Serving
+from estimator_kit.errors import UserError, listing
+from estimator_kit.inputs.loader import Arrays, Loader
+from estimator_kit.inputs.source import Example, Facts, Source
+from estimator_kit.metrics.base import Row
+from estimator_kit.model_fns.base import Model
+from estimator_kit.options import absolute
+from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, Folder, RunDir, check_format
+from estimator_kit.transforms.base import Chain
+
+
+@dataclass(frozen=True)
+class Member:
+    """One set of weights."""
+
+    config: Config
+    model: Model
+    step: int
+    signatures: dict[str, Callable[..., Any]]
+    owner: Any
+    """Keeps the variables alive."""
+
+    @classmethod
+    def of_run(cls, folder: Folder, checkpoint: str | int, overrides: Overrides) -> "Member":
+        run = RunDir(folder)
+        chosen, experiment = run.choose(checkpoint), Experiment.reopen(run, overrides)
+        serving = Serving(experiment.model, experiment.chain)
+        serving.load(chosen.prefix)
+        return cls(experiment.config, experiment.model, chosen.step, serving.signatures, serving)
+
+    @classmethod
+    def of_module(cls, folder: Folder, overrides: Overrides) -> "Member":
+        path = absolute(os.fspath(folder))
+        if not files.gfile.exists(os.path.join(path, MODULE_DESCRIPTION)):
+            raise UserError(
+                f"--module: {path} has no {MODULE_DESCRIPTION}. Give the export of a model class, such as RUN/export/hub/STEP."
+            )
+        described = check_format(files.read_json(os.path.join(path, MODULE_DESCRIPTION)), path)
+        settings = described["config"] | {"train_steps": 0}
+        config, exported = load_config(settings, overrides), load_config(settings)
+        fixed = [
+            {key: value for key, value in each.model.plain().items() if key not in each.model.decision_options}
+            for each in (config, exported)
+        ]
+        if fixed[0] != fixed[1] or config.data.transforms != exported.data.transforms:
+            free = listing(f"model.{name}" for name in config.model.decision_options)
+            raise UserError(
+                f"--set: a module's network and transforms are fixed. Of the model's options, only these can change: {free}."
+            )
+        try:
+            module = tf.saved_model.load(path)
+        except Exception as error:  # TensorFlow raises many kinds for a damaged folder
+            raise UserError(f"--module: cannot load {path}: {files.reason(error)}.") from None
+        return cls(
+            config, config.model.given(Facts(**described["facts"])), described["step"], module.signatures, module
+        )
+
+    def __call__(self, batch: Arrays) -> Arrays:
+        """Uses the signature that takes the most of the batch's fields."""
+        fitting = [(name, fields) for name, fields in self.model.signatures().items() if set(fields) <= batch.keys()]
+        name, fields = max(fitting, key=lambda pair: len(pair[1]))
+        specs = self.model.facts.specs()
+        outputs = self.signatures[name](**{field: tf.cast(batch[field], specs[field].dtype) for field in fields})
+        return {output: np.asarray(values) for output, values in outputs.items()}
+
+
+class Predictor:
+    """`Predictor(model_dir)` or `Predictor(module=folder)`. Several runs, checkpoints or modules are averaged."""
+
+    def __init__(
+        self,
+        model_dir: Folder | Sequence[Folder] = (),
+        checkpoint: str | int | Sequence[str | int] = "best",
+        overrides: Overrides = (),
+        *,
+        module: Folder | Sequence[Folder] = (),
+    ) -> None:
+        self.members = [
+            Member.of_run(run, which, overrides) for run in several(model_dir) for which in several(checkpoint)
+        ]
+        self.members += [Member.of_module(folder, overrides) for folder in several(module)]
+        if not self.members:
+            raise UserError("Give --model_dir or --module.")
+        self.model, self.config = self.members[0].model, self.members[0].config
+        for other in self.members[1:]:
+            if not self.model.averages_with(other.model):
+                raise UserError(
+                    f"These cannot be averaged: {self.model.name} of {listing(self.model.facts.labels)}, and {other.model.name} of {listing(other.model.facts.labels)}."
+                )
+
+    def __call__(self, **example: Any) -> Row:
+        """The prediction for one example, such as `predictor(image=pixels)`."""
+        encoded = self.model.encode(example)
+        return next(self._predict({name: np.asarray(encoded[name])[None] for name in self._specs(encoded)}))
+
+    def open(self, path: Folder) -> Source:
+        return self.config.data.open(absolute(os.fspath(path)), self.model.facts)
+
+    def over(self, source: Source) -> Iterator[tuple[Example, Row]]:
+        """(example, prediction) for each example, in batches and in constant memory."""
+        encoded = dataclasses.replace(source, read=lambda number: self.model.encode(source.read(number)))
+        loader = Loader(encoded, Chain([]), self._specs(encoded.read(0)), keep_examples=True)
+        for batch in loader.batches(self.config.evaluation.batch_size or self.config.batch_size):
+            arrays = {name: np.stack([row.arrays[name] for row in batch.values()]) for name in loader.specs}
+            yield from zip((row.example for row in batch.values()), self._predict(arrays), strict=True)
+
+    def _specs(self, example: Example) -> dict[str, tf.TensorSpec]:
+        if not any(set(fields) <= example.keys() for fields in self.model.signatures().values()):
+            raise UserError(
+                f"{self.model.name} needs {listing(self.model.inputs)}, but the example has {listing(example)}."
+            )
+        return {name: self.model.facts.fields[name].spec for name in self.model.inputs if name in example}
+
+    def _predict(self, batch: Arrays) -> Iterator[Row]:
+        sums = self.members[0](batch)
+        for member in self.members[1:]:
+            sums = {name: sums[name] + values for name, values in member(batch).items() if name in sums}
+        for place in range(len(next(iter(sums.values())))):
+            row = {name: values[place] for name, values in sums.items()}
+            yield self.model.decide(
+                {name: total / len(self.members) for name, total in row.items()} if self.members[1:] else row
+            )
+
+
+def several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,95 @@
+"""`inspect`."""
+
+import logging
+import math
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.checkpoints import whole_variables
+from estimator_kit.config.loading import load_config
+from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
+from estimator_kit.engine import input_fns
+from estimator_kit.engine.estimators import make_estimator, rehearse
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.runtimes import Placement
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.metrics import drawing
+from estimator_kit.model_fns.train_step import CONTROLS
+from estimator_kit.options import absolute
+from estimator_kit.report import terminal, warm_starts
+from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.warm_start.plan import make_plan
+from estimator_kit.warm_start.sources import open_weights
+
+log = logging.getLogger(__name__)
+_SHEET_EXAMPLES = 48
+
+
+class Inspection(dict[str, Any]):
+    """`variables` (name to shape), and where they apply `warm_start` and `batches`. It prints as a report."""
+
+    def __str__(self) -> str:
+        shapes = self["variables"]
+        title = f"{len(shapes)} variables, {sum(map(math.prod, shapes.values())):,} values"
+        parts = [terminal.table(title, ["name", "shape"], shapes.items())]
+        parts += [warm_starts.describe(self["warm_start"], in_full=True)] if "warm_start" in self else []
+        return "\n".join(parts + ([f"Training batches: {self['batches']}"] if "batches" in self else []))
+
+
+def inspect(
+    weights: Folder | None = None,
+    *,
+    config: ConfigSource | None = None,
+    overrides: Overrides = (),
+    batches: Folder | None = None,
+) -> Inspection:
+    """Lists the variables of stored `weights` or of a config's model, with a dry run of its warm start.
+
+    `batches` names a PNG file for a sheet of training examples after augmentation.
+    """
+    if (weights is None) == (config is None) or (weights and (batches or overrides)):
+        raise UserError("Give either a path to weights, or --config, which --set and --batches need.")
+    if config is None:
+        stored = open_weights(absolute(os.fspath(weights or "")))
+        return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
+
+    with tempfile.TemporaryDirectory() as scratch:
+        experiment = Experiment(
+            load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"]), RunDir(scratch)
+        )
+        shapes = _model_shapes(experiment)
+        found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
+        if warm_start := experiment.config.checkpoint.warm_start:
+            found["warm_start"] = make_plan(warm_start, shapes).report()
+        if batches:
+            found["batches"] = absolute(os.fspath(batches))
+            files.write(found["batches"], encode_png(_sheet(experiment)))
+    return found
+
+
+def _model_shapes(experiment: Experiment) -> dict[str, tuple[int, ...]]:
+    estimator = make_estimator(experiment, experiment.run.path, Placement(), experiment.recipe())
+    with rehearse(estimator, input_fns.training_input(experiment)).as_default():
+        controls = tf1.get_collection(CONTROLS)
+        return {
+            name: tuple(each.shape) for name, each in (controls[0].network if controls else whole_variables()).items()
+        }
+
+
+def _sheet(experiment: Experiment) -> np.ndarray:
+    if "image" not in experiment.facts.fields:
+        raise UserError(f"--batches: the examples of {experiment.config.data.name} have no image to draw.")
+    pictures = []
+    try:
+        for example in input_fns.training_input(experiment)().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
+            views = example["image"].reshape(-1, *example["image"].shape[-3:])
+            pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
+    except tf.errors.OpError as error:
+        raise experiment.data_failure() or error from None
+    return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])

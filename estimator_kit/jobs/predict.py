@@ -1,0 +1,62 @@
+"""`predict`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from estimator_kit.config.reading import Overrides
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.predictor import Predictor, several
+from estimator_kit.engine.stock import predictions_of_own_model_fn
+from estimator_kit.errors import UserError
+from estimator_kit.model_fns import writers
+from estimator_kit.options import absolute
+from estimator_kit.report import terminal
+from estimator_kit.run_dir.directory import Folder, RunDir
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Predicted:
+    step: int
+    examples: int
+    output: str
+
+
+def predict(
+    model_dir: Folder | Sequence[Folder] = (),
+    *,
+    input: Folder,
+    output: Folder,
+    checkpoint: str | int | Sequence[str | int] = "best",
+    module: Folder | Sequence[Folder] = (),
+    overrides: Overrides = (),
+) -> Predicted:
+    """Predicts for the files at `input`, and writes the model's natural output."""
+    source_path, target = absolute(os.fspath(input)), absolute(os.fspath(output))
+    if runs := several(model_dir):
+        experiment = Experiment.reopen(RunDir(runs[0]), overrides)
+        if experiment.model.has_own_model_fn:
+            chosen = experiment.run.choose(several(checkpoint)[0])
+            count = writers.write_table(target, predictions_of_own_model_fn(experiment, chosen, source_path))
+            return _done(chosen.step, count, target)
+
+    predictor = Predictor(model_dir, checkpoint, overrides, module=module)
+    source = predictor.open(source_path)
+    _require_harmless(target, source.files, predictor.config.data.labels_beside(source_path))
+    with terminal.Meter("Example", len(source)).shown() as meter:
+        predictor.model.write(target, meter.counting(predictor.over(source)), predictor.config.data)
+    return _done(predictor.members[0].step, len(source), target)
+
+
+def _require_harmless(target: str, inputs: Sequence[str], labels: Sequence[str]) -> None:
+    folders = {os.path.dirname(path) for path in inputs}
+    if os.path.realpath(target) in map(os.path.realpath, [*folders, *inputs[:1], *labels]):
+        raise UserError(f"--output: {target} holds your data, which predictions could replace. Choose another place.")
+
+
+def _done(step: int, count: int, target: str) -> Predicted:
+    log.info("Wrote %s predictions of step %d to %s", f"{count:,}", step, target)
+    return Predicted(step, count, target)

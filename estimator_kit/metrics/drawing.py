@@ -1,0 +1,56 @@
+"""Small pictures of examples and predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+_CLASS_COLOURS = np.array([(255, 170, 0), (0, 170, 255), (220, 60, 200), (60, 200, 90), (255, 80, 80), (150, 120, 255)])
+_VOID, _HIT, _MISSED, _FALSE = (128, 128, 128), (60, 200, 90), (0, 120, 255), (255, 60, 60)
+ERROR_LEGEND = "green: right, blue: missed, red: wrong"
+
+
+def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
+    """uint8, with its longer side `side`."""
+    picture = Image.fromarray(np.clip(image, 0, 255).astype(np.uint8))
+    size = [max(1, round(length * side / max(picture.size))) for length in picture.size]
+    return np.asarray(
+        picture.resize(
+            (size[0], size[1]), Image.Resampling.NEAREST if side > max(picture.size) else Image.Resampling.BOX
+        )
+    )
+
+
+def _tinted(image: np.ndarray, layers: Sequence[tuple[np.ndarray, Sequence[int]]]) -> np.ndarray:
+    step = max(1, max(image.shape[:2]) // 512)
+    tinted = image[::step, ::step].astype(np.float32)
+    for where, colour in layers:
+        chosen = where[::step, ::step]
+        tinted[chosen] = 0.55 * tinted[chosen] + 0.45 * np.array(colour)
+    return thumbnail(tinted)
+
+
+def with_mask(image: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    if mask is None:
+        return thumbnail(image)
+    mask = mask.reshape(image.shape[:2])
+    classes = [
+        (mask == number, _CLASS_COLOURS[(number - 1) % len(_CLASS_COLOURS)]) for number in range(1, mask.max() + 1)
+    ]
+    return _tinted(image, [*classes, (mask < 0, _VOID)])
+
+
+def with_errors(image: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    wrong = (truth != predicted) & (truth >= 0)
+    return _tinted(
+        image, [((truth > 0) & ~wrong, _HIT), (wrong & (predicted == 0), _MISSED), (wrong & (predicted > 0), _FALSE)]
+    )
+
+
+def sheet(pictures: Sequence[np.ndarray], columns: int = 8, gap: int = 4) -> np.ndarray:
+    height, width = (max(picture.shape[axis] for picture in pictures) + gap for axis in (0, 1))
+    canvas = np.full((-(-len(pictures) // columns) * height, columns * width, 3), 255, np.uint8)
+    for number, picture in enumerate(pictures):
+        top, left = number // columns * height, number % columns * width
+        canvas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return canvas

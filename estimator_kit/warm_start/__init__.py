@@ -1,0 +1,1 @@
+"""Starts a fresh run from someone else's weights."""

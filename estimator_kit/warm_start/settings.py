@@ -1,0 +1,40 @@
+"""The `checkpoint.warm_start` section."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from estimator_kit import files, patterns, yaml_text
+from estimator_kit.errors import UserError, raise_all
+from estimator_kit.options import Location, Options, absolute
+
+
+def _names_or_file(value: Any) -> Any:
+    return absolute(value) if isinstance(value, str) else _names(value, "var_map")
+
+
+def _names(value: Any, where: str) -> dict[str, str]:
+    if not isinstance(value, dict) or not all(isinstance(name, str) for name in value.values()):
+        raise ValueError(f"{where} should map each name in the model to a name in the source.")
+    return {patterns.compiles(key.removesuffix(":0")): name.removesuffix(":0") for key, name in value.items()}
+
+
+class WarmStart(Options):
+    checkpoint_path: Location
+    var_map: Annotated[dict[str, str] | str, BeforeValidator(_names_or_file)] | None = None
+    var_init: patterns.Patterns = []
+    exclude: patterns.Patterns = []
+    layout: Literal["auto", "pytorch", "tensorflow"] = "auto"
+
+    def names(self) -> dict[str, str]:
+        """The variable map. A file is read only now, because a resumed run does not need it."""
+        if not isinstance(self.var_map, str):
+            return self.var_map or {}
+        problems: list[str] = []
+        text = files.read_text(self.var_map).replace("\t", " ")  # JSON allows tabs, and is otherwise YAML
+        names = yaml_text.parse(text.encode(), self.var_map, problems)
+        raise_all("checkpoint.warm_start.var_map:", problems)
+        try:
+            return _names(names, "it")
+        except ValueError as error:
+            raise UserError(f"{self.var_map}: {error}") from None

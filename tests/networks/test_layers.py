@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from estimator_kit.compat import tf
+from estimator_kit.networks import layers
+from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.tiles import in_tiles
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("batch", "height", "width", "filters"), [(2, 2, 5, 3), (2, 4, 4, 512), (1, 6, 7, 3), (3, 6, 7, 3)]
+)
+def test_every_form_of_convolution_is_the_same_sum(batch, height, width, filters, stride):
+    x, weights = np.random.RandomState(0).randn(batch, height, width, 2).astype(np.float32), Weights()
+    found = layers.conv(Scope(weights, Pass()), tf.constant(x), filters, stride=stride)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+    expected = np.einsum("bhwcij,ijcf->bhwf", windows[:, ::stride, ::stride], weights.variables["kernel"].numpy())
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_dropout_drops_its_share_independently_and_keeps_the_mean():
+    seeds = np.random.RandomState(0).randint(-(2**31), 2**31, 16).astype(np.int32)
+    scope = Scope(Weights(), Pass(training=True, step_seed=tf.constant(5, tf.int64), example_seeds=tf.constant(seeds)))
+    first, second = (layers.dropout(scope, tf.ones([16, 20000]), 0.3).numpy() for _ in range(2))
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01) and first.mean() == pytest.approx(1, abs=0.01)
+    assert np.abs(np.corrcoef(np.r_[first, second]) - np.eye(32)).max() < 0.04
+
+
+@pytest.mark.parametrize("shape", [(1, 50, 37), (3, 16, 70), (1, 9, 9)])
+def test_tiles_put_every_pixel_back_in_its_place(shape):
+    images = tf.random.stateless_uniform([*shape, 3], [0, 0])
+    tiled = tf.function(lambda x: in_tiles(lambda y: y[..., :2] * 2, x, 16, 4), [tf.TensorSpec([None] * 3 + [3])])
+    np.testing.assert_allclose(tiled(images), images[..., :2] * 2, atol=1e-5)
