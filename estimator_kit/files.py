@@ -100,7 +100,10 @@ def files_under(folder: str) -> list[str]:
     found = []
     for name in names_in(folder):
         path = os.path.join(folder, name)
-        found += [os.path.join(name, rest) for rest in files_under(path)] if gfile.isdir(path) else [name]
+        if gfile.isdir(path):
+            found += [os.path.join(name, rest) for rest in files_under(path)]
+        elif gfile.exists(path):  # ram:// lists `a.b` as `.b` inside `a`
+            found.append(name)
     return found
 
 

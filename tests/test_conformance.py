@@ -131,7 +131,9 @@ def test_its_tpu_graphs_build(case, tmp_path):
         kit.train(path, tmp_path, [*settings, *on_tpu, "batch_size=16"])
     with stand_in_tpu(graphs):
         kit.evaluate(run, overrides=on_tpu)
-    training, evaluation = ({op.type for op in graph.get_operations()} for graph in graphs)
+    definitions = [graph.as_graph_def() for graph in graphs]
+    nodes = [[*each.node, *(node for body in each.library.function for node in body.node_def)] for each in definitions]
+    training, evaluation = ({node.op for node in each} for each in nodes)
     assert {"TPUReplicateMetadata", "CrossReplicaSum", "OutfeedEnqueueTuple"} <= training
     assert {"TPUReplicateMetadata", "OutfeedEnqueueTuple"} <= evaluation
-    assert any(tensor.dtype == tf.bfloat16 for op in graphs[0].get_operations() for tensor in op.outputs)
+    assert any(node.op == "Cast" and node.attr["DstT"].type == tf.bfloat16.as_datatype_enum for node in nodes[0])

@@ -27,3 +27,14 @@ def whole_variables() -> dict[str, Any]:
             shape = part.full_shape if part else variable.shape.as_list()
             found[name] = types.SimpleNamespace(name=name, shape=shape, dtype=variable.dtype.base_dtype)
     return found
+
+
+def saver_for(variables: dict[str, tf.Variable]) -> Any:
+    """A saver under the given names. Given a plain dict, TensorFlow's restores only the first replica's copies."""
+    saveables = {
+        name: each._gather_saveables_for_checkpoint()["VARIABLE_VALUE"](name)
+        if isinstance(each, tf.distribute.DistributedValues)
+        else each
+        for name, each in variables.items()
+    }
+    return tf.compat.v1.train.Saver(saveables, save_relative_paths=True)

@@ -23,6 +23,7 @@ def init_run_config(config: Any, tf_config: dict[str, Any]) -> None:
         config._eval_distribute = config._eval_distribute or bundle.eval_distribute
     jobs = tf_config.get("cluster", {})
     if jobs and "master" not in jobs and config._train_distribute:
+        config._init_distributed_setting_from_environment_var({})  # each task learns its place when it starts
         config._distribute_coordinator_mode = _INDEPENDENT
         config._cluster_spec = tf.train.ClusterSpec(jobs)
     else:
@@ -46,14 +47,15 @@ def train_and_evaluate(estimator: Any, train_spec: Any, eval_spec: Any, executor
         executor_class(_for_this_task(estimator, "_eval", strategy), train_spec, eval_spec).run_evaluator()
 
     config = estimator.config
-    distribute_coordinator.run_distribute_coordinator(
-        train,
-        config.train_distribute,
-        evaluate,
-        config.eval_distribute,
-        mode=_INDEPENDENT,
-        session_config=config.session_config,
-    )
+    with tf.Graph().as_default():  # in eager mode, the strategy would look for its peers among the local devices
+        distribute_coordinator.run_distribute_coordinator(
+            train,
+            config.train_distribute,
+            evaluate,
+            config.eval_distribute,
+            mode=_INDEPENDENT,
+            session_config=config.session_config,
+        )
 
 
 def estimator_train(estimator: Any, train: Callable[..., Any], hooks: Any) -> None:

@@ -40,6 +40,7 @@ def tensorflow_settings() -> Iterator[None]:
         # TensorFlow leaves oneDNN off on processors without VNNI, where it speeds convolutions up too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # tensorflow_hub imports it
+    warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")  # tf.distribute causes it
     with contextlib.nullcontext() if is_verbose() else _native_stderr_held():
         yield
 

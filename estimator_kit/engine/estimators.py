@@ -51,7 +51,8 @@ def make_estimator(
     )
 
     def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any], config: Any) -> Any:
-        spec = model.model_fn(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
+        plain = tf.autograph.experimental.do_not_convert(model.model_fn)  # a strategy would have it rewritten, slowly
+        spec = plain(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
         if hasattr(spec, "as_estimator_spec") and placement.strategy != "tpu":
             spec = spec.as_estimator_spec()
         if starter and mode == tf.estimator.ModeKeys.TRAIN and starter.plan is None:

@@ -106,7 +106,7 @@ class Trainer:
             if not self._is_chief:
                 cluster.wait_for_chief()
             timeout = self.experiment.config.runtime.peer_timeout_seconds
-            with cluster.watched(timeout, lambda: supervisor.ended, supervisor.lost_session):
+            with cluster.watched(timeout, lambda: supervisor.ended, supervisor.lost_session), tf.Graph().as_default():
                 tf.estimator.train_and_evaluate(*built)
         except tf.errors.OpError as error:
             raise self.experiment.data_failure() or error from None

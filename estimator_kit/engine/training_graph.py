@@ -12,6 +12,8 @@ from estimator_kit.model_fns.train_step import CONTROLS, Controls
 
 SAVER = ("estimator_kit", "saver")
 """The graph collection that holds the saver of the `model_fn`'s scaffold, if it has one."""
+_VOTES = 4
+"""A collective op keeps the shape of its first use."""
 
 
 class TrainingGraph:
@@ -29,7 +31,7 @@ class TrainingGraph:
         self._current_multiplier: float | None = None
         watched = self.controls.network if self.controls else {each.op.name: each for each in tf1.trainable_variables()}
         self._squares = {name: tf.nn.l2_loss(tf.cast(each, tf.float32)) for name, each in watched.items()}
-        self._votes = tf1.placeholder(tf.float64, [None]) if several_workers else None
+        self._votes = tf1.placeholder(tf.float64, [_VOTES]) if several_workers else None
         if several_workers:
             strategy = tf.distribute.get_strategy()
             local = len(strategy.extended.worker_devices)
@@ -44,7 +46,9 @@ class TrainingGraph:
 
     def sum_over_workers(self, session: Any, values: Sequence[float]) -> Sequence[float]:
         """Every worker must call it; it returns when all have."""
-        return values if self._votes is None else session.run(self._tally, {self._votes: values}).tolist()
+        if self._votes is None:
+            return values
+        return session.run(self._tally, {self._votes: np.resize(values, _VOTES)}).tolist()[: len(values)]
 
     def set_multiplier(self, session: Any, value: float) -> None:
         if self.controls and value != self._current_multiplier:

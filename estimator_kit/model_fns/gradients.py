@@ -38,7 +38,7 @@ class Objective:
             else self._accumulate(variables, parts, scale)
         )
         gradients, losses, values = sums
-        shared = self._run.replicas.sum(tf.nest.flatten([gradients, losses]))
+        shared = self._run.replicas.sum(tf.nest.flatten([gradients, losses]), differentiable=False)
         gradients, losses = tf.nest.pack_sequence_as([gradients, losses], shared)
         if not self._run.sync_batch_norm:
             totals = self._run.replicas.sum(list(values.values())) if values else []

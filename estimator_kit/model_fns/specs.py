@@ -4,6 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.checkpoints import saver_for
 from estimator_kit.inputs.pipeline import REPLICA
 from estimator_kit.model_fns import scoring
 from estimator_kit.model_fns.loss import forward
@@ -80,7 +81,9 @@ def _summaries(step: TrainStep, folder: str, every: int) -> tuple[Any, Tensors]:
 
 
 def _scaffold(variables: dict[str, tf.Variable]) -> Any:
+    saver = saver_for(variables)
+    if tf.distribute.has_strategy():
+        return tf1.train.Scaffold(saver=saver)
     # Restoring sets every variable, so Estimator's search for unset ones would only slow the start.
     nothing_missing = tf.constant([], tf.string)
-    saver = tf1.train.Saver(variables, save_relative_paths=True)
     return tf1.train.Scaffold(saver=saver, ready_op=nothing_missing, ready_for_local_init_op=nothing_missing)

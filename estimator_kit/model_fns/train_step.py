@@ -87,8 +87,8 @@ class TrainStep:
         with tf.init_scope():
             shown = tf1.Variable(
                 lambda: tf.zeros(len(scalars)),
-                False,
-                [tf1.GraphKeys.LOCAL_VARIABLES],
+                trainable=False,
+                collections=[tf1.GraphKeys.LOCAL_VARIABLES],
                 name="scalars",
                 use_resource=True,
             )

@@ -14,7 +14,7 @@ class Replicas:
     def index(self) -> Any:
         return 0
 
-    def sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
         return tensors
 
     def gather(self, rows: tf.Tensor) -> tf.Tensor:
@@ -37,8 +37,27 @@ class StrategyReplicas(Replicas):
     def index(self) -> Any:
         return self._context.replica_id_in_sync_group
 
-    def sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        return tensors if self.count == 1 else list(self._context.all_reduce("sum", tensors))
+    def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
+        if self.count == 1:
+            return tensors
+
+        # In graph mode, the context's own `all_reduce` mistakes the other replicas' variables for its arguments.
+        @tf.custom_gradient
+        def with_gradient(own: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            return tf.identity(total), lambda upstream: (self._totals([tf.convert_to_tensor(upstream)])[0], None)
+
+        totals = self._totals(tensors)
+        return (
+            [with_gradient(own, total) for own, total in zip(tensors, totals, strict=True)]
+            if differentiable
+            else totals
+        )
+
+    def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        def add_up(strategy: Any, *values: Any) -> Any:
+            return strategy.extended.batch_reduce_to("sum", [(value, value) for value in values])
+
+        return [tf.stop_gradient(total) for total in self._context.merge_call(add_up, args=tuple(tensors))]
 
 
 class TpuReplicas(Replicas):
@@ -51,5 +70,5 @@ class TpuReplicas(Replicas):
     def index(self) -> Any:
         return self._index
 
-    def sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
         return [tf1.tpu.cross_replica_sum(tensor) for tensor in tensors]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from estimator_kit.compat import tf
+from estimator_kit.compat import tf, tf1
 from estimator_kit.networks.replicas import Replicas
 
 Initializer = Callable[[Sequence[int], Any], tf.Tensor]
@@ -42,7 +42,9 @@ class Weights:
             seed = [self.seed, name_hash(name)]
             with tf.init_scope(), tf.name_scope(""):
                 initial = (lambda: tf.zeros(shape)) if self.restored else (lambda: initializer(shape, seed))
-                self.variables[name] = tf.Variable(initial, trainable=trainable, name=name, dtype=tf.float32)
+                self.variables[name] = tf1.Variable(
+                    initial, trainable=trainable, name=name, dtype=tf.float32, use_resource=True
+                )
         return self.variables[name]
 
     def trainable(self) -> dict[str, tf.Variable]:

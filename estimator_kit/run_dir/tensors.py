@@ -36,7 +36,7 @@ def explaining_damage(prefix: str) -> Iterator[None]:
 @contextlib.contextmanager
 def opened(prefix: str) -> Iterator[Any]:
     with explaining_damage(prefix):
-        yield tf.train.load_checkpoint(prefix)
+        yield tf.compat.v1.train.NewCheckpointReader(prefix)
 
 
 def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[str, np.ndarray]]:

@@ -55,8 +55,7 @@ class Chain:
     def apply(self, example: Tensors) -> Tensors:
         frames = []
         for transform in self.transforms:
-            if "image" in example:
-                frames.append(tf.shape(example["image"])[-3:-1])
+            frames.append(tf.shape(example["image"])[-3:-1] if "image" in example else tf.zeros(2, tf.int32))
             if transform.needs in example:
                 example = transform.apply(example)
         return {**example, FRAMES: tf.stack(frames) if frames else tf.zeros([0, 2], tf.int32)}
