@@ -5,7 +5,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_VERBS = ("train", "evaluate", "export", "predict", "average", "inspect", "run", "launch")
+_VERBS = ("train", "evaluate", "export", "predict", "average", "inspect", "run", "launch", "convert", "analyze")
 _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",

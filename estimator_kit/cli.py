@@ -36,6 +36,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "checkpoints": {"nargs": "+", "metavar": "STEP", "help": "the checkpoints to use"},
     "input": {"metavar": "PATH", "help": "a file, a folder or a glob to predict for"},
     "module": {"action": "append", "metavar": "DIR", "help": "an exported module to use instead of a run; repeatable"},
+    "gate": {"action": "append", "metavar": "DIR", "help": "an EmptyMask run or module that blanks masks; repeatable"},
     "weights": {
         "nargs": "?",
         "metavar": "WEIGHTS",
@@ -58,9 +59,11 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
     "average": ("average checkpoints of a run", "model_dir* checkpoints last"),
     "predict": (
         "predict for new files; several models are averaged",
-        "model_dir+ checkpoint+ module input* output* set",
+        "model_dir+ checkpoint+ module gate input* output* set",
     ),
     "inspect": ("list variables, try a warm start, or draw training batches", "weights config batches set"),
+    "analyze": ("search a segmenter's threshold and minimum area", "model_dir* checkpoint set"),
+    "convert": ("write a config's data as TFRecord shards", "config* output* set"),
     "launch": ("train on a cluster of local processes", "config* workers evaluator model_dir set fresh"),
     "run": ("run a TensorFlow 2.15 Estimator program unchanged", "script arguments"),
     "config": ("check a config and print it resolved", "config* set"),

@@ -20,9 +20,18 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def user_cache() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "estimator_kit")
+
+
+def open_binary(path: str) -> Any:
+    """Python's own files are many times quicker to open and to seek in."""
+    return open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")
+
+
 def read_bytes(path: str, most: int = -1) -> bytes:
     try:
-        with open(path, "rb") if is_local(path) else gfile.GFile(path, "rb") as file:
+        with open_binary(path) as file:
             return file.read(min(most, size(path)) if most > 0 else most)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None

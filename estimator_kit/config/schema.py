@@ -1,12 +1,14 @@
 """The keys of a config. Each registered class, `learning_rate` and `update` own theirs."""
 
 import inspect
+import itertools
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from estimator_kit import importing
 from estimator_kit.config.runtime import Runtime
+from estimator_kit.errors import listing
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
 from estimator_kit.model_fns.base import Model
 from estimator_kit.optimization.learning_rate import LearningRate
@@ -94,7 +96,22 @@ class Config(Options):
             )
         if self.data.class_weights and not self.model.uses_class_weights:
             found["data.class_weights"] = f"the losses of {self.model.name} use no class weights."
-        return found | self._without_effect()
+        return found | self._without_effect() | self._transform_conflicts()
+
+    def _transform_conflicts(self) -> dict[str, str]:
+        transforms, model = self.data.transforms, self.model
+        stackers = [each.name for each in transforms if each.stacks] or [None]
+        if not model.has_own_model_fn and (stackers[1:] or stackers[0] not in model.stackers):
+            wanted = " or ".join(f"one {name}" if name else "single images" for name in model.stackers)
+            return {"data.transforms": f"{model.name} needs {wanted} here, but got {listing(filter(None, stackers))}."}
+        normalized = list(itertools.dropwhile(lambda each: not each.normalizes, transforms))
+        if late := [each.name for each in normalized[1:] if each.reads_pixels]:
+            return {"data.transforms": f"{late[0]} needs pixels from 0 to 255: put it before {normalized[0].name}."}
+        if normalized and getattr(getattr(model, "encoder", None), "normalization", "none") != "none":
+            return {"model.encoder.normalization": f"must be 'none' after {normalized[0].name}, or the input is normalised twice."}
+        if normalized and hasattr(model, "hub_module"):
+            return {"data.transforms": f"drop {normalized[0].name}: a module takes raw pixels, or model.input_range."}
+        return {}
 
     def plain(self, brief: bool = False) -> Any:
         unused = _TRAINING_SECTIONS if self.model.trains_itself else ()

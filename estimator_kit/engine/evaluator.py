@@ -1,6 +1,7 @@
 """Scores checkpoints in a graph and a session that are built once."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,12 @@ class Scores(NamedTuple):
 class Inference:
     """The model's evaluation graph in float32, fed with arrays whose examples have the given specs."""
 
-    def __init__(self, experiment: Experiment, specs: dict[str, tf.TensorSpec]) -> None:
-        self.specs, weights = specs, Weights(restored=True)
+    def __init__(self, experiment: Experiment, specs: dict[str, tf.TensorSpec], serving: bool) -> None:
+        self.specs, self.serving, weights = specs, serving, Weights(restored=True)
         with tf.Graph().as_default() as graph:
             self._batch = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in batch_specs(specs).items()}
-            outputs = forward(experiment.model, Scope(weights, Pass()), self._batch)
-            self._rows = rows_to_score(experiment.model, outputs, self._batch)
+            outputs = forward(experiment.model, Scope(weights, Pass(serving=serving)), self._batch)
+            self._rows = rows_to_score(experiment.model, outputs, self._batch, with_losses=not serving)
             self._initial_values = {name: variable.initial_value for name, variable in weights.variables.items()}
             self._initialize = tf.group([variable.initializer for variable in weights.variables.values()])
         self.variables = weights.variables
@@ -49,27 +50,30 @@ class Inference:
 class Evaluator:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self._inference: Inference | None = None
+        self._built: list[Inference] = []
 
-    def inference(self, specs: dict[str, tf.TensorSpec]) -> Inference:
+    def inference(self, specs: dict[str, tf.TensorSpec], serving: bool = False) -> Inference:
         """The graph that is already built, if it takes such examples. Known sizes make a faster one."""
-        built = self._inference
-        if not (built and all(specs[name].is_subtype_of(spec) for name, spec in built.specs.items())):
-            built = self._inference = Inference(self._experiment, specs)
-        return built
+        for built in self._built:
+            if built.serving == serving and all(specs[name].is_subtype_of(spec) for name, spec in built.specs.items()):
+                return built
+        self._built.append(Inference(self._experiment, specs, serving))
+        return self._built[-1]
 
-    def score(self, checkpoint: Chosen, split: str | None = None) -> tuple[Record, list[Section]]:
+    def score(self, checkpoint: Chosen, split: str | None = None, also: Sequence[Any] = ()) -> tuple[Record, list[Section]]:
+        """`also` lists further metrics to feed."""
         experiment = self._experiment
         split = split or experiment.config.evaluation.split
-        metrics, examples, details = self._scores(checkpoint.prefix, split)
+        metrics, examples, details = self._scores(checkpoint.prefix, split, also)
         note, limit = experiment.run.checkpoints.note(checkpoint.step), experiment.evaluation_limit
         whole = len(experiment.data.splits.get(split, ()))
         capped = bool(limit and (limit < whole or not whole))
         return Record(checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped), details
 
-    def _scores(self, prefix: str, split: str) -> Scores:
+    def _scores(self, prefix: str, split: str, also: Sequence[Any]) -> Scores:
         experiment = self._experiment
-        loader, scorer = experiment.loader(split), experiment.new_scorer(split)
+        loader, scorer = experiment.loaders.scored(split), experiment.new_scorer(split)
+        scorer.metrics += also
         inference = self.inference(loader.specs)
         inference.restore(prefix)
         for batch in loader.batches(experiment.evaluation_batch_size):

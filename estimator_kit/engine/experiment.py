@@ -9,20 +9,25 @@ from typing import Any
 import estimator_kit
 from estimator_kit import importing
 from estimator_kit.compat import tf
+from estimator_kit.compat.host import eagerly
 from estimator_kit.config.loading import config_text, load_config
-from estimator_kit.config.reading import Overrides
+from estimator_kit.config.reading import Overrides, as_overrides
 from estimator_kit.config.schema import Config
 from estimator_kit.engine import hardware, preparing, runtimes
 from estimator_kit.engine.cluster import Cluster
+from estimator_kit.engine.features import Extractor
+from estimator_kit.engine.loaders import Loaders
 from estimator_kit.engine.monitors import Monitors, find_monitors
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
-from estimator_kit.inputs.loader import Loader
+from estimator_kit.inputs.loader import transformed_specs
 from estimator_kit.inputs.source import Facts, Source
+from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.scoring import Scorer, Unframer
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
-from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.run_dir.directory import Chosen, RunDir
+from estimator_kit.transforms.base import Chain
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +45,16 @@ class Experiment:
             on_tpu = config.runtime.strategy == "tpu" and config.runtime.use_tpu
             self.precision = "float32" if self.model.trains_itself else hardware.fastest_precision(on_tpu)
         self.cluster = Cluster.from_environment()
-        self._loaders: dict[tuple[str, bool], Loader] = {}
+        self.loaders = Loaders(self)
+        if facts is None and self.extractor:
+            known = {"features": self.extractor.widths, "front": self.extractor.front.fingerprint}
+            self.facts = self.facts.model_copy(update={"extra": self.facts.extra | known})
+            self.model = config.model.given(self.facts)
 
     @classmethod
-    def reopen(cls, run: RunDir, overrides: Overrides = ()) -> "Experiment":
+    def reopen(cls, run: RunDir, overrides: Overrides = (), checkpoint: Chosen | None = None) -> "Experiment":
+        """With a `checkpoint`, the settings that `analyze` found for it apply, unless they are overridden."""
+        overrides = [*(run.tuning(checkpoint.name) if checkpoint else ()), *as_overrides(overrides)]
         manifest = run.manifest()
         importing.search_in(manifest["working_directory"])
         return cls(load_config(run.config_file, overrides), run, Facts(**manifest["facts"]))
@@ -65,6 +76,29 @@ class Experiment:
         counts = listing(f"{count:,} in '{split}'" for split, count in self.facts.counts.items() if count)
         examples = f" Examples: {counts}." if any(self.facts.counts.values()) else ""
         return f"Training {self.model.name}{how}{where} for {self.timeline.total_steps:,} steps.{examples}"
+
+    @cached_property
+    def extractor(self) -> Extractor | None:
+        """The model's frozen front, if it has one."""
+        if type(self.model).front is Model.front:
+            return None
+        specs = transformed_specs(self.chain.apply, self.facts.specs())
+        specs = {name: specs[name] for name in self.model.inputs}
+        if not all(spec.shape.is_fully_defined() for spec in specs.values()):
+            raise UserError(f"data.transforms: {self.model.name} needs one size in evaluation too. Use Resize or Crop.")
+        extractor = eagerly(lambda: Extractor(self.model.front(specs), specs))  # type: ignore[arg-type]
+        if self.facts.extra.get("front", extractor.front.fingerprint) != extractor.front.fingerprint:
+            raise UserError(f"The frozen module of {self.run.path} is no longer the one that it was trained on.")
+        return extractor
+
+    @property
+    def export_chain(self) -> Chain:
+        return self.chain.unstacked() if self.model.exports_endpoints else self.chain
+
+    def model_of(self, checkpoint: Chosen) -> Model:
+        """The model as a checkpoint's export and predictions use it."""
+        scored = [record.metrics for record in self.run.records() if str(record.step) == checkpoint.name]
+        return self.model.settled_by(scored[0] if scored else {})
 
     @cached_property
     def strategy(self) -> str:
@@ -115,9 +149,12 @@ class Experiment:
 
     def new_scorer(self, split: str | None = None) -> Scorer:
         def example_at(number: int) -> Any:
-            return self.loader(split or self.config.evaluation.split)[number].example
+            return self.loaders.scored(split or self.config.evaluation.split)[number].example
 
-        return Scorer(self.model, self.unframer, example_at, self.config.batch_size)
+        scorer = Scorer(self.model, self.unframer, example_at, self.config.batch_size)
+        for metric in scorer.metrics:
+            metric.use_training_examples(self.loaders.training_examples)
+        return scorer
 
     def recipe(self) -> Recipe:
         config = self.config
@@ -142,24 +179,3 @@ class Experiment:
             )
         return preparing.encoded(self.data.splits[split], self.model)
 
-    def loader(self, split: str, training: bool = False) -> Loader:
-        """A split's examples: for training up to the first random transform, else through all of them."""
-        if (split, training) not in self._loaders:
-            source = self.source(split)
-            if not training and self.evaluation_limit and self.evaluation_limit < len(source):
-                source = source.take(preparing.spread(len(source), self.evaluation_limit))
-            loader = Loader(
-                source,
-                self.chain.split()[0] if training else self.chain,
-                self.facts.specs(),
-                keep_examples=not training,
-            )
-            gigabytes = self.config.runtime.cache_gigabytes
-            budget = hardware.cache_budget() if gigabytes is None else gigabytes * 2**30
-            loader.cache_within(budget - sum(other.cached_bytes for other in self._loaders.values()))
-            self._loaders[split, training] = loader
-        return self._loaders[split, training]
-
-    def data_failure(self) -> UserError | None:
-        """The bad file that stopped an input pipeline, if one did."""
-        return next(filter(None, (loader.failure for loader in self._loaders.values())), None)

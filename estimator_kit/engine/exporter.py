@@ -1,8 +1,6 @@
 """Writes TF-Hub modules, and publishes each only once it has been reloaded and checked."""
 
-import math
 import os
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +14,16 @@ from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import KitError, UserError
 from estimator_kit.inputs.loader import Loader
 from estimator_kit.inputs.pipeline import NUMBER
-from estimator_kit.inputs.source import Source
+from estimator_kit.inputs.source import Example, Source
+from estimator_kit.metrics.base import Row
+from estimator_kit.model_fns.base import Model
 from estimator_kit.run_dir.directory import FORMAT, MODULE_DESCRIPTION, MODULE_MARKER, Chosen
 
 
 class Exporter:
     def __init__(self, experiment: Experiment, evaluator: Evaluator) -> None:
         self._experiment, self._evaluator = experiment, evaluator
+        self._traced: tuple[Serving, Any] | None = None
 
     def export(self, checkpoint: Chosen, folder: str | None = None) -> str:
         folder = folder or self._experiment.run.export_folder(checkpoint.name)
@@ -38,42 +39,41 @@ class Exporter:
             files.remove(partial)
         return folder
 
-    @cached_property
-    def _serving(self) -> tuple[Serving, Any]:
-        serving = Serving(self._experiment.model, self._experiment.chain)
-        return serving, serving.module()
-
     def _write(self, checkpoint: Chosen, folder: str) -> None:
-        serving, module = self._serving
+        experiment, model = self._experiment, self._experiment.model_of(checkpoint)
+        if not (self._traced and self._traced[0].model.plain() == model.plain()):
+            serving = Serving(experiment, model)
+            self._traced = serving, serving.module()
+        serving, module = self._traced
         serving.load(checkpoint.prefix)
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, folder, serving.signatures, options)
-        config = self._experiment.config.plain()
-        files.write_json(
-            os.path.join(folder, MODULE_DESCRIPTION),
-            {
-                "format": FORMAT,
-                "step": checkpoint.step,
-                "config": {key: config[key] for key in ("imports", "model", "data")},
-                "variables": serving.variable_names(),
-                "facts": self._experiment.facts.model_dump(),
-            },
-        )
-        self._compare(tf.saved_model.load(folder), checkpoint)
+        tf.saved_model.save(module, folder, serving.signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+        description = {
+            "format": FORMAT,
+            "step": checkpoint.step,
+            "config": {"imports": experiment.config.imports, "model": model.plain(), "data": experiment.config.data.plain()},
+            "variables": serving.variable_names(),
+            "facts": experiment.facts.model_dump(),
+        }
+        files.write_json(os.path.join(folder, MODULE_DESCRIPTION), description)
+        self._compare(tf.saved_model.load(folder), model, checkpoint)
 
-    def _compare(self, module: Any, checkpoint: Chosen) -> None:
+    def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:
         """The module must answer a made-up example as the evaluation graph does."""
-        experiment = self._experiment
-        example = {name: field.made_up(name) for name, field in experiment.facts.fields.items()}
-        loader = Loader(Source(["made up"], lambda number: example), experiment.chain, experiment.facts.specs(), False)
-        loader.cache_within(math.inf)
-        inference = self._evaluator.inference(loader.specs)
-        inference.restore(checkpoint.prefix)
-        (expected,) = experiment.unframer(inference(loader.stack([loader[0]]) | {NUMBER: [0]}))
-        for signature, fields in experiment.model.signatures().items():
+        example = {name: field.made_up(name) for name, field in model.facts.fields.items()}
+        expected = model.served(dict(self._evaluated(example, checkpoint)))
+        for signature, fields in model.signatures().items():
             for name, found in module.signatures[signature](**{name: example[name][None] for name in fields}).items():
                 tolerance = 1e-3 * max(1.0, np.abs(expected[name]).max(initial=0))
                 if found.shape[1:] != expected[name].shape or not np.allclose(found[0], expected[name], 0, tolerance):
-                    raise KitError(
-                        f"The module's '{name}' differs from that of step {checkpoint.step}, so it was not published."
-                    )
+                    raise KitError(f"The module's '{name}' differs from step {checkpoint.step}'s, so it was not published.")
+
+    def _evaluated(self, example: Example, checkpoint: Chosen) -> Row:
+        experiment = self._experiment
+        loader = Loader(Source([""], lambda number: example), experiment.export_chain, experiment.facts.specs(), False)
+        arrays = loader[0].arrays
+        batch = {name: np.asarray(arrays[name], spec.dtype.as_numpy_dtype)[None] for name, spec in loader.specs.items()}
+        batch |= experiment.extractor(batch) if experiment.extractor else {}
+        specs = {name: tf.TensorSpec(rows.shape[1:], rows.dtype) for name, rows in batch.items()}
+        inference = self._evaluator.inference(specs, serving=experiment.model.exports_endpoints)
+        inference.restore(checkpoint.prefix)
+        return next(experiment.unframer(inference(batch | {NUMBER: np.zeros(1)})))

@@ -8,6 +8,7 @@ from estimator_kit.engine.experiment import Experiment
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import pipeline
 from estimator_kit.inputs.base import TRAIN
+from estimator_kit.transforms.base import Chain
 
 
 def training_input(experiment: Experiment) -> Callable[..., Any]:
@@ -23,7 +24,10 @@ def training_input(experiment: Experiment) -> Callable[..., Any]:
         stream = pipeline.Stream(
             config.seed, first_step, config.batch_size, config.update.accumulate, replicas, pipelines, index
         )
-        return pipeline.training_batches(experiment.loader(TRAIN, training=True), experiment.chain.split()[1], stream)
+        if experiment.model.caches_features:
+            return pipeline.training_batches(experiment.loaders.training(), Chain([]), stream)
+        batches = pipeline.training_batches(experiment.loaders.training(), experiment.chain.split()[1], stream)
+        return batches.map(experiment.extractor.in_pipeline) if experiment.extractor else batches
 
     return config.data.input_functions().get(TRAIN, input_fn)
 
@@ -32,7 +36,7 @@ def evaluation_input(experiment: Experiment, split: str) -> Callable[..., Any]:
     size = experiment.evaluation_batch_size
 
     def input_fn(params: dict[str, Any] | None = None) -> tf.data.Dataset:
-        loader = experiment.loader(split)
+        loader = experiment.loaders.scored(split)
         if not (params and params.get("estimator_kit_tpu")):
             return pipeline.evaluation_batches(loader, size)
         if not all(spec.shape.is_fully_defined() for spec in loader.specs.values()):

@@ -39,10 +39,11 @@ class Member:
     @classmethod
     def of_run(cls, folder: Folder, checkpoint: str | int, overrides: Overrides) -> "Member":
         run = RunDir(folder)
-        chosen, experiment = run.choose(checkpoint), Experiment.reopen(run, overrides)
-        serving = Serving(experiment.model, experiment.chain)
+        chosen = run.choose(checkpoint)
+        experiment = Experiment.reopen(run, overrides, chosen)
+        serving = Serving(experiment, experiment.model_of(chosen))
         serving.load(chosen.prefix)
-        return cls(experiment.config, experiment.model, chosen.step, serving.signatures, serving)
+        return cls(experiment.config, serving.model, chosen.step, serving.signatures, serving)
 
     @classmethod
     def of_module(cls, folder: Folder, overrides: Overrides) -> "Member":

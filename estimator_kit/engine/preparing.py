@@ -10,6 +10,8 @@ from estimator_kit.inputs.loader import spread, transformed_specs
 from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprint
 from estimator_kit.model_fns.base import Model
 from estimator_kit.transforms.base import Chain
+from estimator_kit.transforms.framing import RandomCrop, Resize
+from estimator_kit.transforms.stacks import Views
 
 _SAMPLES = 9
 
@@ -57,17 +59,21 @@ def encoded(source: Source, model: Model) -> Source:
 
 
 def find_chain(config: Config, facts: Facts) -> Chain:
-    """The configured transforms, and the data class's way to one size if they leave the size open."""
-    chain = Chain(config.data.transforms)
+    """The configured transforms, and one that gives training images the typical size if those leave it open."""
+    transforms = config.data.transforms
     if "image" not in facts.fields:
-        return chain
+        return Chain(transforms)
+    end = next((place for place, each in enumerate(transforms) if each.stacks and not isinstance(each, Views)), None)
+    chain = Chain(transforms[:end])
     specs = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), facts.specs())
     if specs["image"].shape.is_fully_defined():
-        return chain
+        return Chain(transforms)
     typical = {name: tf.TensorSpec(field.typical_shape, field.dtype) for name, field in facts.fields.items()}
     shape = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), typical)["image"].shape
     sides = zip(shape[-3:-1], facts.fields["image"].typical_shape, strict=False)
-    return Chain([*chain.transforms, config.data.fit([side or usual for side, usual in sides])])
+    size = [side or usual for side, usual in sides]
+    fit = RandomCrop(size=size) if "mask" in facts.fields else Resize(size=size)  # a segmenter keeps the scale
+    return Chain([*chain.transforms, fit, *transforms[len(chain.transforms) :]])
 
 
 def _samples(source: Source) -> list[dict]:

@@ -85,6 +85,8 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
 
 def _data_changes(experiment: Experiment, saved: dict[str, Any], changes: dict[str, str]) -> list[str]:
     facts = experiment.facts
+    if facts.extra.get("front") != saved["extra"].get("front"):
+        return ["model: the frozen module has changed"]
     if facts.labels != saved["labels"]:
         return [f"data: the classes were {listing(saved['labels'])} and are now {listing(facts.labels)}"]
     differing = [

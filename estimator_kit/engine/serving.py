@@ -5,20 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 from estimator_kit.compat import tf
+from estimator_kit.engine.experiment import Experiment
 from estimator_kit.inputs.loader import transformed_specs
 from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.loss import forward
 from estimator_kit.networks.scope import Pass, Scope, Weights
 from estimator_kit.optimization.optimizers import move_towards
 from estimator_kit.run_dir import tensors
-from estimator_kit.transforms.base import FRAMES, Chain, Tensors
+from estimator_kit.transforms.base import FRAMES, Tensors
 
 
 class Serving:
     """Traces the model once; `load` then gives it any checkpoint's weights. For eager mode."""
 
-    def __init__(self, model: Model, chain: Chain) -> None:
-        self._model, self._chain, self._weights = model, chain, Weights(restored=True)
+    def __init__(self, experiment: Experiment, model: Model) -> None:
+        self.model, self._chain, self._weights = model, experiment.export_chain, Weights(restored=True)
+        self._front = experiment.extractor.front if experiment.extractor else None
         self.signatures = {name: self._trace(fields, training=False) for name, fields in model.signatures().items()}
 
     def load(self, prefix: str) -> None:
@@ -31,7 +33,7 @@ class Serving:
 
     def module(self) -> Any:
         """An object that follows TF-Hub's conventions for reusable SavedModels."""
-        fields = self._model.signatures()["serving_default"]
+        fields = self.model.signatures()["serving_default"]
         by_mode = {False: self.signatures["serving_default"], True: self._trace(fields, training=True)}
 
         @tf.function(autograph=False)
@@ -51,10 +53,12 @@ class Serving:
         module.variables = list(self._weights.variables.values())
         module.trainable_variables = list(self._weights.trainable().values())
         module.regularization_losses = []
+        if self._front:
+            module.front = self._front.tracked
         return module
 
     def _specs(self, fields: tuple[str, ...]) -> dict[str, tf.TensorSpec]:
-        known = self._model.facts.fields
+        known = self.model.facts.fields
         return {name: tf.TensorSpec([None, *known[name].shape], known[name].dtype, name) for name in fields}
 
     def _trace(self, fields: tuple[str, ...], training: bool) -> Any:
@@ -64,19 +68,20 @@ class Serving:
         return tf.function(serve, autograph=False).get_concrete_function(**self._specs(fields))
 
     def _forward(self, inputs: Tensors, training: bool) -> Tensors:
-        model, chain = self._model, self._chain
-        batch = inputs if chain.is_idle else _each(chain.apply, inputs)
-        run = Pass(training=training)
+        model, chain = self.model, self._chain
+        batch = _each(chain.apply, inputs) if chain.changes() else inputs
+        batch = self._front(batch) if self._front else batch
+        run = Pass(training=training, serving=True)
         if training:
             seeds = tf.random.uniform(tf.shape(next(iter(inputs.values())))[:1], -(2**31), 2**31 - 1, tf.int32)
             run = replace(run, example_seeds=seeds, step_seed=tf.random.uniform([], 0, 2**62, tf.int64))
         predictions = dict(model.predictions(forward(model, Scope(self._weights, run), batch)))
         for name, statistic in run.mean_statistics().items():
             move_towards(self._weights.variables[name], statistic.value, 1 - statistic.momentum)
-        for name in () if chain.is_idle else model.pictures:
+        for name in model.pictures if chain.changes() else ():
             rows = {name: predictions[name], FRAMES: batch[FRAMES]}
             predictions |= _each(lambda row, name=name: {name: chain.undo(row[name], row[FRAMES])}, rows)
-        return predictions
+        return model.served(predictions)
 
 
 def _each(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:

@@ -10,7 +10,7 @@ from estimator_kit import files
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.stock import tools_for
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.report import evaluations
+from estimator_kit.report import evaluations, page
 from estimator_kit.report.events import Events
 from estimator_kit.run_dir import decisions
 from estimator_kit.run_dir.decisions import Decision
@@ -63,6 +63,8 @@ class Steward:
         events = Events(self._run / "eval")
         events.scalars(step, record.metrics)
         events.close()
+        if self._exports == "latest" or self._experiment.monitors.best.improves(record, self._run.best(self._experiment.monitors.best)):
+            page.save_details(self._run, step, details)
         self._run.write_record(record)
         log.info("%s", evaluations.describe(record, self._run.records(), self._experiment.monitors.best))
 
@@ -120,7 +122,14 @@ class Steward:
             )
         for step in set(steps) - kept:
             run.checkpoints.remove(step)
+        for step, path in run.steps_in("details").items():
+            if step in steps and step not in kept:
+                files.remove(path)
         run.checkpoints.write_index()
+
+    def write_report(self) -> None:
+        records, monitor = self._run.records(), self._experiment.monitors.best
+        page.write_page(self._run, self._run.best(monitor), monitor, self.decays(records))
 
     def result(self) -> Result:
         """The run's checkpoint of choice, exported unless it already is."""

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,14 @@ class StockEvaluator(Evaluator):
         super().__init__(experiment)
         self._placement = placement
 
-    def _scores(self, prefix: str, split: str) -> Scores:
+    def _scores(self, prefix: str, split: str, also: Sequence[Any]) -> Scores:
         experiment = self._experiment
         if problem := tensors.damage(prefix):
             raise tensors.DamagedCheckpoint(prefix, problem)
         if split not in experiment.config.data.input_functions():
-            experiment.loader(split)
+            experiment.loaders.scored(split)
         scorer = experiment.new_scorer(split)
+        scorer.metrics += also
         recipe = dataclasses.replace(experiment.recipe(), new_scorer=lambda: scorer)
         input_fn, steps = input_fns.evaluation_input(experiment, split), input_fns.evaluation_steps(experiment, split)
         with tempfile.TemporaryDirectory() as scratch:  # Estimator writes summaries, which the steward does for the run

@@ -105,7 +105,8 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         self._save(session, scheduled=True)
         self._graph.sum_over_workers(session, [0])
         self.ended = True
-        if self._is_chief:
+        if self._progress:
+            self._progress.flush()
             with self._signals.nothing_unsaved():
                 self._trainer.finish()
         for listener in self._listeners:

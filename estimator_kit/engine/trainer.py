@@ -16,7 +16,6 @@ from estimator_kit.engine.signals import Signals
 from estimator_kit.engine.steward import Result, Steward
 from estimator_kit.engine.supervisor import Supervisor
 from estimator_kit.errors import UserError
-from estimator_kit.inputs.base import TRAIN
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir import recovery
@@ -91,9 +90,9 @@ class Trainer:
         self._starter = Starter(warm_start) if warm_start and self._step is None else None
         built = build_estimator(experiment, [*hooks, Supervisor(self, release_at_end)], self._starter)
         if experiment.data.splits:
-            experiment.loader(TRAIN, training=True)
+            experiment.loaders.training()
             if experiment.evaluation_mode == "inline" and self._is_chief:
-                experiment.loader(experiment.config.evaluation.split)
+                experiment.loaders.scored(experiment.config.evaluation.split)
         return built
 
     def train(self, hooks: Sequence[Any] = ()) -> None:
@@ -109,7 +108,7 @@ class Trainer:
             with cluster.watched(timeout, lambda: supervisor.ended, supervisor.lost_session), tf.Graph().as_default():
                 tf.estimator.train_and_evaluate(*built)
         except tf.errors.OpError as error:
-            raise self.experiment.data_failure() or error from None
+            raise self.experiment.loaders.failure() or error from None
 
     def take_directory(self) -> None:
         """The first writes: called once the graph is built."""
@@ -145,7 +144,8 @@ class Trainer:
             self.steward.score_backlog()
         self.steward.prune()
         self.result = self.steward.result()
-        if not run.is_done():
+        if self._edited or not run.is_done():
+            self.steward.write_report()
             run.mark_done()
         return self.result
 

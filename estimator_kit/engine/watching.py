@@ -66,6 +66,7 @@ class Watcher:
     def _finish(self, steward: Steward) -> Result:
         steward.prune()
         result = steward.result()
+        steward.write_report()
         log.info("Training is done and no checkpoint waits. Result: step %d.", result.step)
         return result
 

@@ -9,7 +9,6 @@ from estimator_kit.inputs.source import Facts, Source
 from estimator_kit.options import NonNegative
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Transform
-from estimator_kit.transforms.framing import Resize
 
 TRAIN, VALIDATION = "train", "validation"
 
@@ -47,6 +46,3 @@ class Data(Component):
         """Estimator input functions by split, for data that bypasses the kit's pipeline."""
         return {}
 
-    def fit(self, size: list[int]) -> Transform:
-        """The transform that gives training images one size, where `transforms` leave it open."""
-        return Resize(size=size)

@@ -1,7 +1,7 @@
 """Finds users' files: any letter case, past hidden and stray files."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
@@ -80,7 +80,7 @@ def by_id(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return found
 
 
-def require_disjoint(ids_by_split: dict[str, Collection[str]]) -> None:
+def require_disjoint(ids_by_split: Mapping[str, Collection[str]]) -> None:
     """An example that is trained on would flatter any split that it is also scored in."""
     trained = set(ids_by_split[TRAIN])
     for split, ids in ids_by_split.items():

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from estimator_kit import files
 from estimator_kit.inputs.pictures import encode_png
@@ -15,8 +15,7 @@ _MARKER = ".complete"
 
 def generated_folder(draw: Callable[[int], Files], count: int) -> str:
     """The folder in the user's cache that holds what `draw` yields; written on first use."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(cache, "estimator_kit", f"{draw.__name__}-{count}")
+    folder = os.path.join(files.user_cache(), f"{draw.__name__}-{count}")
     if not os.path.exists(os.path.join(folder, _MARKER)):
         for name, content in draw(count):
             files.write(os.path.join(folder, name), content)
@@ -45,3 +44,19 @@ def seismic(count: int, side: int = 60) -> Files:
         grey = 128 + random.uniform(30, 55) * (echo + 0.2 * random.standard_normal(echo.shape))
         yield f"images/{number:05}.png", encode_png(grey.clip(0, 255).astype(np.uint8))
         yield f"masks/{number:05}.png", encode_png((inside > 0).astype(np.uint8) * 255)
+
+
+def shapes(count: int, side: int = 32) -> Files:
+    """A folder for each of four shapes, which stand before a sky that is lightest at the top and a dark ground."""
+    for number in range(count):
+        random = np.random.RandomState(number)
+        name, corners = [("triangle", 3), ("square", 4), ("disc", 40), ("star", 10)][number % 4]
+        rows = np.linspace(0, 1, side)[:, None, None] * np.ones((1, side, 1))
+        sky, ground = random.uniform(150, 255, 3) * (1 - rows / 2), random.uniform(20, 90, 3)
+        scene = np.where(rows < random.uniform(0.6, 0.85), sky, ground) + 10 * smooth_noise(random, 8, side)[..., None]
+        picture = Image.fromarray(scene.clip(0, 255).astype(np.uint8))
+        angles = 2 * np.pi * (np.arange(corners) + (name == "square") / 2) / corners + random.uniform(-0.2, 0.2)
+        radii = side * random.uniform(0.22, 0.36) * np.where((name == "star") & (np.arange(corners) % 2 == 1), 0.45, 1)
+        outline = side * random.uniform(0.35, 0.65, 2) + radii[:, None] * np.c_[np.sin(angles), -np.cos(angles)]
+        ImageDraw.Draw(picture).polygon(outline.ravel().tolist(), tuple(random.randint(0, 256, 3).tolist()), "black")
+        yield f"{name}/{number:05}.png", encode_png(np.asarray(picture))

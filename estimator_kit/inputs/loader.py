@@ -34,8 +34,8 @@ class Loaded:
 class Loader:
     def __init__(self, source: Source, chain: Chain, specs: dict[str, tf.TensorSpec], keep_examples: bool) -> None:
         self.source, self._specs, self._keep_examples = source, specs, keep_examples
-        self._transform = None if chain.is_idle else host_function(chain.apply, specs)
-        self._idle_frames = np.zeros([len(chain.transforms), 2], np.int32)
+        self._transform = host_function(chain.apply, specs) if chain.changes() else None
+        self._chain = chain
         self._cache: list[Loaded] | None = None
         self.specs = transformed_specs(chain.apply, specs)
         self.cached_bytes = 0
@@ -50,6 +50,8 @@ class Loader:
 
     def cache_within(self, budget: float) -> None:
         """Loads everything, if that takes at most `budget` bytes. It finds any bad file before training."""
+        if self.source.block > 1:
+            return
         samples = [_bytes(self._load(number)) for number in spread(len(self), _SAMPLES)]
         if np.mean(samples) * len(self) > budget:
             return
@@ -88,12 +90,16 @@ class Loader:
 
     def _load(self, number: int) -> Loaded:
         try:
-            example = {**self.source.read(number), "id": self.source.ids[number]}
+            example = {"id": self.source.ids[number], **self.source.read(number)}
             arrays = {name: self._checked(example, name) for name in self._specs}
         except UserError as error:
             self.failure = error
             raise
-        arrays = self._transform(arrays) if self._transform else arrays | {FRAMES: self._idle_frames}
+        size = arrays["image"].shape[:2] if "image" in arrays else (0, 0)
+        if self._transform and self._chain.changes(size):
+            arrays = self._transform(arrays)
+        else:
+            arrays[FRAMES] = np.full([len(self._chain.transforms), 2], size, np.int32)
         return Loaded(example if self._keep_examples else {}, arrays)
 
     def _checked(self, example: Example, name: str) -> np.ndarray:

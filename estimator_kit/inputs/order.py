@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-_WINDOW_BLOCKS = 16
+WINDOW_BLOCKS = 64
 
 
 def examples_at(positions: np.ndarray, count: int, seed: int, block: int = 1) -> np.ndarray:
@@ -25,6 +25,6 @@ def _permutation(count: int, seed: int, epoch: int, block: int) -> np.ndarray:
     order = (blocks[:, None] * block + np.arange(block, dtype=np.int32)).ravel()
     order = order[order < count]
     if block > 1:
-        for start in range(0, count, _WINDOW_BLOCKS * block):
-            random.shuffle(order[start : start + _WINDOW_BLOCKS * block])
+        for start in range(0, count, WINDOW_BLOCKS * block):
+            random.shuffle(order[start : start + WINDOW_BLOCKS * block])
     return order

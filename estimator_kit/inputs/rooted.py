@@ -1,12 +1,13 @@
 """What the data classes that read a folder have in common."""
 
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.base import TRAIN
+from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.generated import Files, generated_folder
 from estimator_kit.inputs.holdout import HoldoutData
+from estimator_kit.inputs.source import Source
 from estimator_kit.options import Count, Location, Strings
 
 
@@ -23,6 +24,8 @@ class RootedData(HoldoutData):
     root: Location | None = None
     generate: Count | None = None
     splits: dict[str, Strings] | None = None
+    validate_on: str | None = None
+    stratify: bool = False
 
     def conflicts(self) -> dict[str, str]:
         if not (self.root or self.generate):
@@ -35,6 +38,14 @@ class RootedData(HoldoutData):
         if self.root:
             return folders.require_folder(self.root, "data.root")
         return generated_folder(type(self).draw, self.generate or 0)
+
+    def hold_out(
+        self, splits: dict[str, Source], groups: Sequence[str] | None = None, strata: Sequence[Any] | None = None
+    ) -> dict[str, Source]:
+        """Without a validation split, the split `validate_on` serves as one if it exists."""
+        if self.validate_on in splits and VALIDATION not in splits and self.holdout is None and not self.folds:
+            return splits | {VALIDATION: splits[str(self.validate_on)]}
+        return super().hold_out(splits, groups, strata)
 
     def split_paths(self) -> dict[str, list[str]]:
         root = self.folder()

@@ -19,6 +19,19 @@ _OPEN_AXES = {"image": 2, "mask": 2}
 _HASHED_FILES, _HASHED_BYTES = 20_000, 2**30
 
 
+class Lazy(Sequence[Any]):
+    """A sequence whose items are made when they are asked for."""
+
+    def __init__(self, length: int, item: Callable[[int], Any]) -> None:
+        self._length, self._item = length, item
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._item(range(self._length)[number])
+
+
 @dataclass(frozen=True)
 class Source:
     """Examples that can be read by their number, from several threads at once."""
@@ -28,13 +41,21 @@ class Source:
     files: Sequence[str] = ()
     """The files that the examples come from. A resumed run is refused if they have changed."""
     block: int = 1
-    """How many neighbouring examples are cheapest to read together."""
+    """How many neighbouring examples are cheapest to read together. Above 1, the source is always streamed."""
+    originals: Sequence[str] = ()
+    """The file of each example's image, if it is that file as it stands."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, numbers: Sequence[int]) -> "Source":
-        return replace(self, ids=[self.ids[number] for number in numbers], read=lambda place: self.read(numbers[place]))
+        chosen = np.asarray(numbers, np.int32)
+        return replace(
+            self,
+            ids=Lazy(len(chosen), lambda place: self.ids[chosen[place]]),
+            read=lambda place: self.read(chosen[place]),
+            originals=self.originals and Lazy(len(chosen), lambda place: self.originals[chosen[place]]),
+        )
 
 
 class Field(BaseModel):

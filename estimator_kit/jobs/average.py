@@ -35,7 +35,7 @@ def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: i
                 sums[name] = sums.get(name, 0) + value.astype(np.float64)
     means = {name: (total / len(steps)).astype(latest[name].dtype) for name, total in sums.items()}
 
-    for stale in (run / AVERAGE, run.export_folder(AVERAGE)):
+    for stale in (run / AVERAGE, run.export_folder(AVERAGE), run / f"analysis/{AVERAGE}.json"):
         files.remove(stale)
     files.gfile.makedirs(run / AVERAGE)
     tensors.write(Checkpoints(run / AVERAGE).prefix(steps[-1]), latest | means)

@@ -33,6 +33,6 @@ def evaluate(
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
     chosen = run.choose(checkpoint)
-    record, _ = Steward(Experiment.reopen(run, overrides)).evaluator.score(chosen, split)
+    record, _ = Steward(Experiment.reopen(run, overrides, chosen)).evaluator.score(chosen, split)
     log.info("%s", evaluations.describe(record))
     return Result(record.step, record.metrics, examples=record.examples, capped=record.capped)

@@ -91,5 +91,5 @@ def _sheet(experiment: Experiment) -> np.ndarray:
             views = example["image"].reshape(-1, *example["image"].shape[-3:])
             pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
     except tf.errors.OpError as error:
-        raise experiment.data_failure() or error from None
+        raise experiment.loaders.failure() or error from None
     return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])

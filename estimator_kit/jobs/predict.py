@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from estimator_kit.config.reading import Overrides
@@ -10,7 +10,11 @@ from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.predictor import Predictor, several
 from estimator_kit.engine.stock import predictions_of_own_model_fn
 from estimator_kit.errors import UserError
+from estimator_kit.inputs.source import Example
+from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns import writers
+from estimator_kit.model_fns.segmentation.empty_mask import EmptyMask
+from estimator_kit.model_fns.segmentation.segmenter import ResnetUnet
 from estimator_kit.options import absolute
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder, RunDir
@@ -32,6 +36,7 @@ def predict(
     output: Folder,
     checkpoint: str | int | Sequence[str | int] = "best",
     module: Folder | Sequence[Folder] = (),
+    gate: Folder | Sequence[Folder] = (),
     overrides: Overrides = (),
 ) -> Predicted:
     """Predicts for the files at `input`, and writes the model's natural output."""
@@ -46,9 +51,26 @@ def predict(
     predictor = Predictor(model_dir, checkpoint, overrides, module=module)
     source = predictor.open(source_path)
     _require_harmless(target, source.files, predictor.config.data.labels_beside(source_path))
+    results = predictor.over(source)
+    if several(gate):
+        results = _gated(results, _gatekeeper(several(gate), predictor).over(source))
     with terminal.Meter("Example", len(source)).shown() as meter:
-        predictor.model.write(target, meter.counting(predictor.over(source)), predictor.config.data)
+        predictor.model.write(target, meter.counting(results), predictor.config.data)
     return _done(predictor.members[0].step, len(source), target)
+
+
+def _gatekeeper(folders: list[Folder], gated: Predictor) -> Predictor:
+    runs = [folder for folder in folders if RunDir(folder).exists()]
+    keeper = Predictor(runs, module=[folder for folder in folders if folder not in runs])
+    if not (isinstance(keeper.model, EmptyMask) and isinstance(gated.model, ResnetUnet)):
+        raise UserError(f"--gate puts an EmptyMask before a segmenter, not {keeper.model.name} before {gated.model.name}.")
+    return keeper
+
+
+def _gated(results: Iterator[tuple[Example, Row]], verdicts: Iterator[tuple[Example, Row]]) -> Iterator[tuple[Example, Row]]:
+    empty = {example["id"] for example, row in verdicts if row["is_empty"]}
+    for example, row in results:
+        yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}
 
 
 def _require_harmless(target: str, inputs: Sequence[str], labels: Sequence[str]) -> None:

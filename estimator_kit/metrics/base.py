@@ -1,6 +1,7 @@
 """What a metric is, and what it may add to the report."""
 
-from collections.abc import Mapping
+import bisect
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,12 +26,30 @@ class Gallery:
 Section = Table | Gallery
 
 
+class Worst:
+    """The few examples with the lowest scores. Only those are drawn, at the end."""
+
+    def __init__(self, count: int = 12) -> None:
+        self._count = count
+        self._entries: list[tuple[float, str, Callable[[], Any]]] = []
+
+    def add(self, score: float, caption: str, draw: Callable[[], Any]) -> None:
+        bisect.insort(self._entries, (score, caption, draw), key=lambda entry: entry[:2])
+        del self._entries[self._count :]
+
+    def pictures(self) -> list[tuple[str, Any]]:
+        return [(caption, draw()) for _, caption, draw in self._entries]
+
+
 class Metric:
     """A new one is made for each evaluation. Examples may come in any order."""
 
     names: tuple[str, ...] = ()
     """The keys of `result`."""
     higher_is_better: ClassVar[bool] = True
+
+    def use_training_examples(self, examples: Callable[[], Iterable[Row]]) -> None:
+        """Offers the training examples to a metric that compares with them."""
 
     def update(self, example: Row, prediction: Row) -> None:
         """`example` is as the data class read it, with its `id`, before any transform."""
@@ -48,15 +67,16 @@ class MeanOverExamples(Metric):
     """Averages what `score` says of each example."""
 
     def __init__(self) -> None:
-        self.scores: dict[str, tuple[float, ...]] = {}
+        self.scores: list[tuple[str, tuple[float, ...]]] = []
+        """(id, what `score` said)."""
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
         """One number for each of `names`."""
         raise NotImplementedError
 
     def update(self, example: Row, prediction: Row) -> None:
-        self.scores[example["id"]] = self.score(example, prediction)
+        self.scores.append((example["id"], self.score(example, prediction)))
 
     def result(self) -> dict[str, float]:
-        columns = zip(*self.scores.values(), strict=True)
+        columns = zip(*(scores for _, scores in self.scores), strict=True)
         return {name: float(sum(column) / len(column)) for name, column in zip(self.names, columns, strict=True)}

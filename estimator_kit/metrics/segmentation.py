@@ -1,10 +1,12 @@
 """Intersection over union, per image and per class. Void pixels (-1) count nowhere."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from estimator_kit.metrics.base import MeanOverExamples, Metric, Row, Table
+from estimator_kit.metrics import drawing
+from estimator_kit.metrics.base import Gallery, MeanOverExamples, Metric, Row, Section, Table, Worst
 
 _TWENTIETHS = np.arange(10, 20)  # IoU thresholds 0.5, 0.55 ... 0.95
 
@@ -25,8 +27,53 @@ def image_scores(intersection: int, union: int) -> tuple[float, float]:
 class ImageIou(MeanOverExamples):
     names = ("map_iou", "mean_iou")
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._worst = Worst()
+
     def score(self, example: Row, prediction: Row) -> tuple[float, float]:
-        return image_scores(*overlap(example["mask"][..., 0], prediction["mask"]))
+        truth, predicted = example["mask"][..., 0], prediction["mask"]
+        scores = image_scores(*overlap(truth, predicted))
+        caption = f"{example['id']}: IoU {scores[1]:.2f}"
+        self._worst.add(scores[1], caption, lambda: drawing.with_errors(example["image"], truth, predicted))
+        return scores
+
+    def details(self) -> list[Section]:
+        return [Gallery(f"The worst images ({drawing.ERROR_LEGEND})", self._worst.pictures())]
+
+
+class ThresholdSearch(Metric):
+    """Scores every pair of a probability threshold and a minimum area, in one pass over the images."""
+
+    THRESHOLDS = np.arange(2, 20) / 20
+    AREA_SHARES = (0, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04)
+    """Of the median image's pixels."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self._counts: list[list[tuple[int, int, int, int]]] = []
+        self._pixels: list[int] = []
+
+    def update(self, example: Row, prediction: Row) -> None:
+        truth, chances = example["mask"][..., 0], prediction["probabilities"][..., 0]
+        masks = (chances > threshold for threshold in self.THRESHOLDS.tolist())
+        self._counts.append([(*overlap(truth, mask), np.count_nonzero(mask), np.count_nonzero(truth > 0)) for mask in masks])
+        self.ids.append(example["id"])
+        self._pixels.append(truth.size)
+
+    def result(self) -> dict[str, float]:
+        return {}
+
+    def scores(self) -> dict[tuple[float, int], np.ndarray]:
+        """(threshold, minimum area) -> [images, 2] of `map_iou` and IoU. Milder settings come first."""
+        areas = sorted({round(share * np.median(self._pixels)) for share in self.AREA_SHARES})
+        places = sorted(range(len(self.THRESHOLDS)), key=lambda place: abs(self.THRESHOLDS[place] - 0.5))
+        found = {}
+        for area, place in itertools.product(areas, places):
+            counts = (image[place] for image in self._counts)
+            scores = [image_scores(both, either) if size >= area else image_scores(0, true) for both, either, size, true in counts]
+            found[float(self.THRESHOLDS[place]), area] = np.array(scores)
+        return found
 
 
 class ClassIou(Metric):
@@ -58,5 +105,5 @@ class ClassIou(Metric):
             **{f"iou_{label}": iou for label, iou in by_class.items()},
         }
 
-    def details(self) -> list[Table]:  # type: ignore[override]
+    def details(self) -> list[Section]:
         return [Table("IoU by class", ["class", "IoU"], [list(pair) for pair in self._by_class().items()])]

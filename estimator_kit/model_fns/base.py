@@ -8,6 +8,7 @@ from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.source import Example, Facts
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns import specs, writers
+from estimator_kit.model_fns.front import Front
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks.layers import never_alone
 from estimator_kit.networks.scope import Scope
@@ -31,6 +32,10 @@ class Model(Component):
     uses_class_weights: ClassVar[bool] = False
     compares_examples: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch."""
+    stackers: ClassVar[tuple[str | None, ...]] = (None,)
+    """The transforms whose stack of pictures it takes; None stands for a single image."""
+    exports_endpoints: ClassVar[bool] = False
+    """Whether its export takes single pictures, and returns the network's features."""
     trains_itself: ClassVar[bool] = False
     """Whether its own `model_fn` ignores the config's optimiser, rate, update and precision."""
     decision_options: ClassVar[tuple[str, ...]] = ()
@@ -52,6 +57,15 @@ class Model(Component):
         """Runs on the host, straight after an example is read."""
         return example
 
+    def front(self, specs: dict[str, tf.TensorSpec]) -> Front | None:
+        """A frozen network for inputs of these specs; `network` then reads its features in their place."""
+        return None
+
+    @property
+    def caches_features(self) -> bool:
+        """Whether the front sees each example once, without random transforms."""
+        return False
+
     def network(self, scope: Scope, inputs: Tensors) -> Any:
         """A batch of `inputs` -> a tensor or a dict of them. Floats are then cast to float32."""
         raise NotImplementedError
@@ -67,6 +81,14 @@ class Model(Component):
     def predictions(self, outputs: Any) -> Tensors:
         """What metrics read and an export returns, each [batch, ...]."""
         return outputs if isinstance(outputs, dict) else {"outputs": outputs}
+
+    def served(self, predictions: Tensors) -> Tensors:
+        """An export's outputs."""
+        return predictions
+
+    def settled_by(self, metrics: dict[str, float]) -> Self:
+        """The model to export, given how its checkpoint scored."""
+        return self
 
     def decide(self, prediction: Row) -> Row:
         """Runs on the host, on one example's predictions: the place for thresholds."""

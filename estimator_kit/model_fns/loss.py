@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
+from estimator_kit.model_fns.front import FEATURES
 from estimator_kit.networks.scope import Scope
 from estimator_kit.transforms.base import Tensors
 
@@ -21,7 +22,7 @@ class Loss(NamedTuple):
 def forward(model: "Model", scope: Scope, batch: Tensors) -> Any:
     """The network's outputs, with floats in float32."""
     run = model.network if scope.run.training else model.infer
-    outputs = run(scope, {name: batch[name] for name in model.inputs if name in batch})
+    outputs = run(scope, {name: rows for name, rows in batch.items() if name in model.inputs or name.startswith(FEATURES)})
     return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if x.dtype.is_floating else x, outputs)
 
 

@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 _PREDICTION, _TOTAL, _WEIGHT, _OUTPUT = "prediction/", "total/", "weight/", "output/"
 
 
-def rows_to_score(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
+def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
     """All that the host needs of a batch, each [batch, ...]."""
     rows = {NUMBER: batch[NUMBER], FRAMES: batch[FRAMES], **_prefixed(_PREDICTION, model.predictions(outputs))}
+    if not with_losses:
+        return rows
     if model.compares_examples:
         return rows | _prefixed(_OUTPUT, outputs)
     return rows | _loss_rows(model, outputs, batch)
@@ -48,7 +50,7 @@ class Unframer:
     """Splits a batch into examples' predictions, each on its original image's pixels."""
 
     def __init__(self, model: "Model", chain: Chain) -> None:
-        self._pictures = () if chain.is_idle else model.pictures
+        self._pictures = model.pictures if chain.changes() else ()
         specs = {"picture": tf.TensorSpec([None] * 3), FRAMES: tf.TensorSpec([len(chain.transforms), 2], tf.int32)}
         if self._pictures:
             self._undo = host_function(lambda row: chain.undo(row["picture"], row[FRAMES]), specs)
@@ -74,7 +76,7 @@ class Scorer:
         self, model: "Model", unframe: Unframer, example_at: Callable[[int], Example], group_size: int
     ) -> None:
         self._model, self._unframe, self._example_at, self._group_size = model, unframe, example_at, group_size
-        self._metrics = model.metrics()
+        self.metrics = model.metrics()
         self._sums: dict[str, float] = defaultdict(float)
         self._outputs: dict[int, Arrays] = {}
         self._group_losses: Callable[[Arrays], Arrays] | None = None
@@ -82,7 +84,7 @@ class Scorer:
 
     @property
     def metric_names(self) -> list[str]:
-        return [name for metric in self._metrics for name in metric.names]
+        return [name for metric in self.metrics for name in metric.names]
 
     def update(self, rows: Arrays, example_at: Callable[[int], Example] | None = None) -> None:
         real = rows[NUMBER] >= 0
@@ -91,7 +93,7 @@ class Scorer:
         self.examples += len(rows[NUMBER])
         for place, (number, prediction) in enumerate(zip(rows[NUMBER], self._unframe(rows), strict=True)):
             example, decided = (example_at or self._example_at)(number), self._model.decide(prediction)
-            for metric in self._metrics:
+            for metric in self.metrics:
                 metric.update(example, decided)
             if self._model.compares_examples:
                 self._outputs[number] = {name: values[place] for name, values in _with_prefix(_OUTPUT, rows).items()}
@@ -102,10 +104,10 @@ class Scorer:
         return {"loss": sum(terms.values()), **(_prefixed("loss/", terms) if len(terms) > 1 else {})}
 
     def result(self) -> dict[str, float]:
-        return self.losses() | {name: value for metric in self._metrics for name, value in metric.result().items()}
+        return self.losses() | {name: value for metric in self.metrics for name, value in metric.result().items()}
 
     def details(self) -> list[Section]:
-        return [section for metric in self._metrics for section in metric.details()]
+        return [section for metric in self.metrics for section in metric.details()]
 
     @staticmethod
     def _add_losses(rows: Arrays, sums: dict[str, float]) -> None:

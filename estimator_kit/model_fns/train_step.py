@@ -80,7 +80,8 @@ class TrainStep:
             changes = {name: recipe.optimizer.apply(move) for name, move in moves.items()}
             return tf.group(*changes.values(), *self._learn_statistics(found.statistics, ages))
 
-        with tf.control_dependencies([self.loss]):
+        # A weight that changed while the backward pass still held it would be copied first.
+        with tf.control_dependencies([self.loss, norm]):
             updated = loss_scale.unless_overflow(norm, update) if loss_scale else update()
         scalars = {"loss": self.loss, **{f"loss/{name}": term for name, term in losses.items()}}
         scalars |= {"learning_rate": rate, "gradient_norm": norm}

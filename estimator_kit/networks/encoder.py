@@ -31,6 +31,10 @@ class Encoder(Component):
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         raise NotImplementedError
 
+    def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The coarsest feature map -> one or more vectors for each image, the last called `pre_logits`."""
+        return {"pre_logits": tf.reduce_mean(x, [1, 2])}
+
     def strides(self) -> list[int]:
         """How many input pixels each endpoint's pixel spans, along one side."""
         raise NotImplementedError

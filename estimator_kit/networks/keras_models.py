@@ -46,7 +46,7 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     keras.mixed_precision.set_global_policy(_POLICIES[scope.run.dtype])
     random.seed(scope.weights.seed + name_hash(scope.path))  # Keras initialisers draw their seeds from it
     try:
-        with tf.init_scope():
+        with tf.init_scope(), tf.variable_creator_scope(_mirrored):
             model = make()
             if not (isinstance(model, keras.Model) and model.built):
                 model(tf.nest.map_structure(lambda x: keras.Input(x.shape[1:], dtype=x.dtype), inputs))
@@ -54,6 +54,11 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     finally:
         keras.mixed_precision.set_global_policy(policy)
         random.setstate(state)
+
+
+def _mirrored(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """Keras would keep batch statistics apart on each replica; the kit writes the same ones to all."""
+    return create(**options | {"synchronization": tf.VariableSynchronization.AUTO})
 
 
 def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:

@@ -17,7 +17,7 @@ def conv(
     scope: Scope,
     x: tf.Tensor,
     filters: int,
-    size: int = 3,
+    size: int | tuple[int, int] = 3,
     stride: int = 1,
     bias: float | None = None,
     initializer: Initializer | None = None,
@@ -26,29 +26,36 @@ def conv(
 
     Pads both sides equally at any stride, as PyTorch and slim do. `bias` is the bias's initial value.
     """
-    shape = [size, size, x.shape[-1], filters]
+    shape = [*(size if isinstance(size, tuple) else (size, size)), x.shape[-1], filters]
     kernel = scope.variable("kernel", shape, initializer or _fan_in(shape))
     return _add_bias(scope, _convolve(x, tf.cast(kernel, x.dtype), stride), bias)
 
 
 def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     """Picks the form whose gradients are fast in oneDNN; on a 2x2 map its own kernel is 60 times slower."""
-    size, _, channels, filters = kernel.shape
+    tall, wide, channels, filters = kernel.shape
     _, height, width, _ = x.shape
-    if size > 1 and height and width and (min(height, width) < size or filters >= 512):
-        cells = np.pad(np.arange(height * width).reshape(height, width), size // 2, constant_values=-1)
-        windows = np.lib.stride_tricks.sliding_window_view(cells, (size, size))[::stride, ::stride]
+    margins = [[tall // 2] * 2, [wide // 2] * 2]
+    if tall * wide > 1 and height and width and (height < tall or width < wide or filters >= 512):
+        cells = np.pad(np.arange(height * width).reshape(height, width), margins, constant_values=-1)
+        windows = np.lib.stride_tricks.sliding_window_view(cells, (tall, wide))[::stride, ::stride]
         if windows.shape[0] * windows.shape[1] <= _SMALL_MAP:
             choose = tf.one_hot(windows.ravel(), height * width, dtype=x.dtype)
             patches = tf.matmul(choose[None], tf.reshape(x, [-1, height * width, channels]))
-            rows = tf.matmul(tf.reshape(patches, [-1, size * size * channels]), tf.reshape(kernel, [-1, filters]))
+            rows = tf.matmul(tf.reshape(patches, [-1, tall * wide * channels]), tf.reshape(kernel, [-1, filters]))
             return tf.reshape(rows, [-1, *windows.shape[:2], filters])
-    padding = "SAME" if stride == 1 or size == 1 else "VALID"
+    padding = "SAME" if stride == 1 or tall * wide == 1 else "VALID"
     if padding == "VALID":
-        x = tf.pad(x, [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]])
+        x = tf.pad(x, [[0, 0], *margins, [0, 0]])
     if x.shape[0] == 1:  # see `never_alone`; the 3-D kernel has no such fault
         return tf.nn.conv3d(x[:, None], kernel[None], [1, 1, stride, stride, 1], padding)[:, 0]
     return tf.nn.conv2d(x, kernel, stride, padding)
+
+
+def depthwise_conv(scope: Scope, x: tf.Tensor, size: int, stride: int) -> tf.Tensor:
+    kernel = scope.variable("depthwise_kernel", [size, size, x.shape[-1], 1], _fan_in([size, size, 1]))
+    padded = tf.pad(x, [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]])
+    return tf.nn.depthwise_conv2d(padded, tf.cast(kernel, x.dtype), [1, stride, stride, 1], "VALID")
 
 
 def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
@@ -89,14 +96,17 @@ def batch_norm(
     x: tf.Tensor,
     momentum: float = 0.9,
     epsilon: float = 1e-5,
-    gamma: float = 1.0,
+    gamma: float | None = 1.0,
     valid: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Normalises the last axis over the global batch. Rows where `valid` [..., 1] is 0 touch no statistic."""
+    """Normalises the last axis over the global batch. Rows where `valid` [..., 1] is 0 touch no statistic.
+
+    `gamma` is the initial scale; None leaves out the learned scale and shift.
+    """
     shape = [x.shape[-1]]
     parameters = [
-        scope.variable("gamma", shape, constant(gamma)),
-        scope.variable("beta", shape, constant(0)),
+        tf.ones(shape) if gamma is None else scope.variable("gamma", shape, constant(gamma)),
+        tf.zeros(shape) if gamma is None else scope.variable("beta", shape, constant(0)),
         scope.variable("moving_mean", shape, constant(0), trainable=False),
         scope.variable("moving_variance", shape, constant(1), trainable=False),
     ]
@@ -142,7 +152,7 @@ def _moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Te
     return mean, squares / count, count
 
 
-def conv_norm_relu(scope: Scope, x: tf.Tensor, filters: int, size: int = 3, stride: int = 1) -> tf.Tensor:
+def conv_norm_relu(scope: Scope, x: tf.Tensor, filters: int, size: int | tuple[int, int] = 3, stride: int = 1) -> tf.Tensor:
     return tf.nn.relu(batch_norm(scope / "norm", conv(scope / "conv", x, filters, size, stride)))
 
 

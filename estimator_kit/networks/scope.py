@@ -64,6 +64,8 @@ class Pass:
     """The conditions of one forward pass, and the batch statistics that it gathers."""
 
     training: bool = False
+    serving: bool = False
+    """Whether the pass is an export's."""
     dtype: tf.DType = tf.float32
     static_shapes: bool = False
     replicas: Replicas = field(default_factory=Replicas)

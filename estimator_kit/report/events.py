@@ -1,7 +1,10 @@
 """TensorBoard's event files."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 
+from estimator_kit import files
 from estimator_kit.compat import tf, tf1
 
 
@@ -23,3 +26,15 @@ class Events:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def read_scalars(folder: str) -> dict[str, dict[int, float]]:
+    """Each tag's values by step. Where a resumed run took a step again, the later value stands."""
+    curves: dict[str, dict[int, float]] = {}
+    for name in files.names_in(folder):
+        if name.endswith(".kit"):
+            with contextlib.suppress(tf.errors.DataLossError):  # a killed run's file may end in half a record
+                for event in tf1.train.summary_iterator(os.path.join(folder, name)):
+                    for value in event.summary.value:
+                        curves.setdefault(value.tag, {})[event.step] = value.simple_value
+    return {tag: dict(sorted(curve.items())) for tag, curve in curves.items()}

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box, progress
@@ -83,11 +83,12 @@ class Meter:
             if console.is_terminal:
                 self._bar.stop()
 
-    def counting(self, items: Iterable[Any]) -> Iterator[Any]:
+    def counting(self, items: Iterable[Any], size: Callable[[Any], int] = lambda item: 1) -> Iterator[Any]:
         """Passes the items on. Away from a terminal, it prints a line every ten seconds."""
-        said = time.monotonic()
-        for done, item in enumerate(items, 1):
+        said, done = time.monotonic(), 0
+        for item in items:
             yield item
+            done += size(item)
             status = self.advance_to(done)
             if time.monotonic() - said > 10:
                 said = time.monotonic()

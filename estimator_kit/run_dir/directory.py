@@ -111,6 +111,12 @@ class RunDir:
             )
         return self.checkpoint(step)
 
+    def tuning(self, name: str) -> list[str]:
+        """The overrides that `analyze` chose for a checkpoint."""
+        path = self / f"analysis/{name}.json"
+        chosen = files.read_json(path)["settings"] if files.gfile.exists(path) else {}
+        return [f"{key}={value}" for key, value in chosen.items()]
+
     def export_folder(self, name: str | int) -> str:
         return self / f"export/hub/{name}"
 

@@ -39,7 +39,7 @@ def recover(run: RunDir, step: int | None, damaged: dict[int, str]) -> None:
     """Sets aside whatever is newer than the checkpoint to resume from, and removes unfinished files."""
     newer = [
         path
-        for folder in ("evals", "details", "export/hub")
+        for folder in ("evals", "details", "analysis", "export/hub")
         for later, path in run.steps_in(folder).items()
         if step is not None and later > step
     ]

@@ -1,5 +1,7 @@
 """Transforms of an image's values. They leave masks alone."""
 
+from collections.abc import Sequence
+
 from estimator_kit.compat import tf
 from estimator_kit.options import Share
 from estimator_kit.registry import register
@@ -18,6 +20,8 @@ def _with_image(example: Tensors, image: tf.Tensor) -> Tensors:
 class RandomBrightness(Transform):
     """Adds up to the share `amount` of full scale, either way."""
 
+    reads_pixels = True
+
     amount: Share = 0.1
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
@@ -27,6 +31,8 @@ class RandomBrightness(Transform):
 @register
 class RandomContrast(Transform):
     """Scales the distance from the image's mean by up to the share `amount`, either way."""
+
+    reads_pixels = True
 
     amount: Share = 0.2
 
@@ -39,7 +45,64 @@ class RandomContrast(Transform):
 class RandomSaturation(Transform):
     """Scales the saturation by up to the share `amount`, either way."""
 
+    reads_pixels = True
+
     amount: Share = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _with_image(example, tf.image.adjust_saturation(example["image"], 1 + _signed(seed, self.amount)))
+
+
+@register
+class RandomGrey(Transform):
+    """Copies the mean of the channels to all three. Evaluation does so only if `probability` is 1."""
+
+    probability: Share = 1.0
+
+    def apply(self, example: Tensors) -> Tensors:
+        return self._grey(example, self.probability == 1)
+
+    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        return self._grey(example, uniform(seed, 1)[0] < self.probability)
+
+    def changes(self, size: Sequence[int] | None) -> bool:
+        return self.probability == 1
+
+    def _grey(self, example: Tensors, wanted: tf.Tensor | bool) -> Tensors:
+        return example | {"image": tf.where(wanted, tf.reduce_mean(example["image"], -1, keepdims=True), example["image"])}
+
+
+@register
+class DepthChannels(Transform):
+    """Replaces the channels with (grey, 255 x depth, grey x depth), where depth grows down the rows to 1."""
+
+    reads_pixels = True
+
+    def apply(self, example: Tensors) -> Tensors:
+        grey = tf.reduce_mean(example["image"], -1)
+        rows = tf.cast(tf.shape(grey)[0], tf.float32)
+        depth = (tf.range(rows)[:, None] + 1) / rows * tf.ones_like(grey)
+        return example | {"image": tf.ensure_shape(tf.stack([grey, 255 * depth, grey * depth], -1), example["image"].shape)}
+
+
+@register
+class Rescale(Transform):
+    """Maps 0 to 255 onto `low` to `high`."""
+
+    reads_pixels = normalizes = True
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def apply(self, example: Tensors) -> Tensors:
+        return example | {"image": example["image"] * ((self.high - self.low) / 255) + self.low}
+
+
+@register
+class Standardize(Transform):
+    """Gives each picture mean 0 and deviation 1."""
+
+    normalizes = True
+
+    def apply(self, example: Tensors) -> Tensors:
+        return example | {"image": tf.image.per_image_standardization(example["image"])}

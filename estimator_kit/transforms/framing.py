@@ -80,6 +80,9 @@ class Resize(_Resizing):
     def apply(self, example: Tensors) -> Tensors:
         return resize(example, self.size, self.method)
 
+    def changes(self, size: Sequence[int] | None) -> bool:
+        return size is None or list(size) != self.size
+
 
 @register
 class ResizeRandomMethod(_Resizing):

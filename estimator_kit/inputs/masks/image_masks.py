@@ -1,5 +1,6 @@
 """The `ImageMasks` data class."""
 
+import dataclasses
 import functools
 import os
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from estimator_kit import files
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import folders, generated, pictures
+from estimator_kit.inputs import folders, generated, pictures, shards
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.masks import run_length
@@ -19,8 +20,6 @@ from estimator_kit.inputs.rooted import RootedData
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.options import NonNegative, as_list
 from estimator_kit.registry import register
-from estimator_kit.transforms.base import Transform
-from estimator_kit.transforms.framing import RandomCrop
 
 
 def _level_or_colour(value: Any) -> Any:
@@ -47,7 +46,6 @@ class ImageMasks(RootedData):
     classes: dict[str, Values] | None = None
     void: Values = []
     mask_threshold: NonNegative | None = None
-    stratify: bool = False
 
     def conflicts(self) -> dict[str, str]:
         values = [*self.void, *(value for own in (self.classes or {}).values() for value in own)]
@@ -64,20 +62,27 @@ class ImageMasks(RootedData):
     def prepare(self) -> Prepared:
         layout = Layout(self.images, self.masks)
         everything = functools.cache(lambda: layout.pairs(self.folder()))
-        splits = {}
+        splits, sharded = {}, {}
         for split, paths in self.split_paths().items():
+            if all(map(_is_shard, paths)):
+                sharded[split] = self._from_shards(paths)
+                continue
             parts = [layout.pairs(path) if files.gfile.isdir(path) else listed(path, everything()) for path in paths]
             folders.by_id((name, pair.image) for part in parts for name, pair in part.items())
             pairs = {name: pair for part in parts for name, pair in part.items()}
             is_for_prediction = split == "test" and not self.splits and all(pair.missing for pair in pairs.values())
             if not is_for_prediction:
                 splits[split] = pairs
-        folders.require_disjoint({split: [pair.image for pair in pairs.values()] for split, pairs in splits.items()})
-        sources = {split: self._source(pairs) for split, pairs in splits.items()}
+        images = {split: [pair.image for pair in pairs.values()] for split, pairs in splits.items()}
+        folders.require_disjoint(images | {split: source.ids for split, source in sharded.items()})
+        sources = {split: self._source(pairs) for split, pairs in splits.items()} | sharded
         strata = _coverage_tenths(sources[TRAIN]) if self.stratify else None
         return Prepared(self.hold_out(sources, strata=strata), list(self.classes or ["background", "foreground"]))
 
     def open(self, path: str, facts: Facts) -> Source:
+        paths = folders.visible(path) if files.gfile.isdir(path) else folders.expand("", [path], "--input")
+        if paths and all(map(_is_shard, paths)):
+            return self._from_shards(paths)
         if files.gfile.isdir(path) and any(
             folders.child(each, self.images) for each in [path, *folders.subfolders(path)]
         ):
@@ -89,8 +94,21 @@ class ImageMasks(RootedData):
         roots = [root for root in (path, os.path.dirname(path), self.root) if root and folders.child(root, self.images)]
         return list(filter(None, (folders.child(root, self.masks) for root in roots)))
 
-    def fit(self, size: list[int]) -> Transform:
-        return RandomCrop(size=size)
+
+    def _from_shards(self, paths: list[str]) -> Source:
+        """TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
+
+        def decode(features: shards.Features, where: str) -> Example:
+            image = pictures.decode_image(shards.first(features, "img", where), where)
+            masks = [self._mask(content, where, image)[..., None] for content in features.get("mask", ())]
+            return {"image": image} | ({"mask": masks[0]} if masks else {})
+
+        names = shards.shard_source(paths, lambda features, where: {"id": shards.first(features, "id", where)})
+        ids = [names.read(number)["id"].decode(errors="replace") for number in range(len(names))]
+        folders.by_id(zip(ids, names.ids, strict=True))
+        if unsafe := [name for name in ids if os.path.isabs(name) or ".." in name.split("/")]:
+            raise UserError(f"{paths[0]}: the id '{unsafe[0]}' would name a file outside the output folder.")
+        return dataclasses.replace(shards.shard_source(paths, decode), ids=ids, block=1)
 
     def _source(self, by_id: dict[str, Pair]) -> Source:
         pairs = list(by_id.values())
@@ -117,6 +135,10 @@ class ImageMasks(RootedData):
                 f"The mask {name} is {sizes[0]} pixels, but its image is {sizes[1]}. Save them at one size."
             )
         return mask
+
+
+def _is_shard(path: str) -> bool:
+    return not files.gfile.isdir(path) and shards.starts_with_record(path)
 
 
 def _overlay(below: np.ndarray, above: np.ndarray) -> np.ndarray:

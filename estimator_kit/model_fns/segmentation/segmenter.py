@@ -22,12 +22,12 @@ from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.model_fns.segmentation import losses
-from estimator_kit.networks.decoders import Decoder, Unet
+from estimator_kit.networks.decoders import SIDE, Decoder, Unet
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dimensions
 from estimator_kit.networks.scope import Scope
 from estimator_kit.networks.tiles import in_tiles
-from estimator_kit.options import Count, NonNegative, Share, as_list
+from estimator_kit.options import Count, NonNegative, Share, Whole, as_list
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 
@@ -48,17 +48,21 @@ class ResnetUnet(Model):
     targets = ("mask",)
     pictures = ("probabilities",)
     uses_class_weights = True
-    decision_options = ("threshold",)
+    decision_options = ("threshold", "min_area")
 
     encoder: Encoder = Field("resnet18", validate_default=True)
     decoder: Decoder = Unet()
     loss: Annotated[dict[LossName, NonNegative], BeforeValidator(_equal_shares)] = {"cross_entropy": 0.5, "lovasz": 0.5}
+    empty_image_weight: NonNegative = 1.0
     threshold: Share = 0.5
+    min_area: Whole = 0
     flip_average: bool = False
     tile: Count = 1024
     tile_overlap: Count = 128
 
     def conflicts(self) -> dict[str, str]:
+        if 2 * self.tile_overlap > self.tile:
+            return {"tile_overlap": f"can be at most half of the tile, {self.tile}."}
         return {} if any(self.loss.values()) else {"loss": "needs at least one term with a weight above 0."}
 
     @property
@@ -87,14 +91,29 @@ class ResnetUnet(Model):
         }
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
-        logits, mask = outputs["logits"], batch["mask"]
+        """Only training sees a decoder's side outputs, so the evaluation's loss is that of the final logits."""
+        mask = batch["mask"]
+        filled = tf.cast(tf.reduce_any(mask > 0, [1, 2, 3]), tf.float32)
+        importance = filled + (1 - filled) * self.empty_image_weight
+        terms = self._terms(outputs["logits"], mask, importance)
+        for name, logits in outputs.items():
+            if name.startswith(SIDE):
+                coarse = _coarse(mask, logits, int(name.removeprefix(SIDE)))
+                own = self._terms(logits, coarse, filled if self.decoder.sides_skip_empty else importance)
+                terms |= {f"{name}_{key}": Loss(self.decoder.side_share * term.total, term.weight) for key, term in own.items()}
+        if "has_foreground" in outputs:
+            entropy = tf.nn.sigmoid_cross_entropy_with_logits(filled, outputs["has_foreground"])
+            terms["has_foreground"] = Loss(self.decoder.image_share * entropy, 1.0)
+        return terms
+
+    def _terms(self, logits: tf.Tensor, mask: tf.Tensor, importance: tf.Tensor) -> dict[str, Loss]:
         logits = tf.reshape(logits, [dimensions(mask)[0], -1, logits.shape[-1]])
         mask = tf.reshape(mask, dimensions(logits)[:2])
         terms = {}
         for name, share in self.loss.items():
             if share:
                 total, weight = losses.LOSSES[name](logits, mask, self.facts.class_weights)
-                terms[name] = Loss(share * total, weight)
+                terms[name] = Loss(share * importance * total, importance * weight)
         return terms
 
     def predictions(self, outputs: Tensors) -> Tensors:
@@ -103,7 +122,7 @@ class ResnetUnet(Model):
     def decide(self, prediction: Row) -> Row:
         chances = prediction["probabilities"]
         mask = chances[..., 0] > self.threshold if self.is_binary else chances.argmax(-1)
-        return {**prediction, "mask": mask.astype(np.int16)}
+        return {**prediction, "mask": mask.astype(np.int16) * (np.count_nonzero(mask) >= self.min_area)}
 
     def metrics(self) -> list[Metric]:
         return [ImageIou()] if self.is_binary else [ClassIou(self.facts.labels), ImageIou()]
@@ -126,3 +145,9 @@ class ResnetUnet(Model):
         )
         for example, row in results:
             files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"])))
+
+
+def _coarse(mask: tf.Tensor, logits: tf.Tensor, stride: int) -> tf.Tensor:
+    """The mask at the centre of each of the logits' cells; void where the network padded the image."""
+    margins = [[0, cells * stride - side] for cells, side in zip(dimensions(logits)[1:3], dimensions(mask)[1:3], strict=True)]
+    return tf.pad(mask, [[0, 0], *margins, [0, 0]], constant_values=-1)[:, stride // 2 :: stride, stride // 2 :: stride]

@@ -1,0 +1,110 @@
+"""The `Records` data class, and the format that `convert` writes for it."""
+
+import io
+import os
+import re
+import zlib
+from typing import Any
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+from estimator_kit.errors import UserError
+from estimator_kit.inputs import folders, pictures, shards
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
+from estimator_kit.inputs.holdout import HoldoutData
+from estimator_kit.inputs.source import Example, Facts, Source
+from estimator_kit.options import Count, Location, Strings, Whole
+from estimator_kit.registry import register
+
+DESCRIPTION = "dataset.json"
+_IMAGE, _LABEL, _ARRAY, _TEXT = "image/encoded", "image/class/label", "array/", "text/"
+_SHARD = re.compile(r"(.+)-\d+-of-(\d+)(\.tfrecords?)?", re.IGNORECASE)
+
+
+@register
+class Records(HoldoutData):
+    """TFRecord shards named `SPLIT-NNNNN-of-NNNNN`, in ImageNet's format or from `convert`. They are streamed.
+
+    Without `classes` or a `dataset.json`, every training label is read once to find their number.
+    """
+
+    root: Location
+    splits: dict[str, Strings] | None = None
+    classes: Count | None = None
+    first_label: Whole = 1
+
+    def prepare(self) -> Prepared:
+        paths, described = self._shards(), self._description()
+        labels = described.get("labels", [])
+        if not described:
+            count = self.classes or self._count_classes(paths.get(TRAIN, []))
+            labels = [str(number + self.first_label) for number in range(count)]
+        if TRAIN in paths:
+            folders.require_disjoint(paths)
+        sources = {split: shards.shard_source(own, lambda *record: self._decode(*record, len(labels))) for split, own in paths.items()}
+        return Prepared(self.hold_out(sources) if TRAIN in sources else sources, labels, described.get("extra", {}))
+
+    def open(self, path: str, facts: Facts) -> Source:
+        paths = folders.visible(path) if files.gfile.isdir(path) else folders.expand("", [path], "--input")
+        if records := [each for each in paths if _SHARD.fullmatch(os.path.basename(each))]:
+            return shards.shard_source(records, lambda *record: self._decode(*record, classes=0))
+        return pictures.images_at(path, keep_suffix="mask" not in facts.fields)
+
+    def _shards(self) -> dict[str, list[str]]:
+        root = folders.require_folder(self.root, "data.root")
+        if self.splits:
+            return {name: folders.expand(root, entries, f"data.splits.{name}") for name, entries in self.splits.items()}
+        found: dict[str, list[str]] = {}
+        for path in folders.visible(root):
+            if match := _SHARD.fullmatch(os.path.basename(path)):
+                split = match[1].lower()
+                found.setdefault(VALIDATION if split in ("val", "valid", "dev") else split, []).append(path)
+        for paths in found.values():
+            if len(paths) != int(_SHARD.fullmatch(paths[0])[2]):  # type: ignore[index]
+                raise UserError(f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. To use a part, list it under data.splits.")
+        if not found:
+            raise UserError(f"{root} holds no shards named like train-00000-of-00008. Name others under data.splits.")
+        return found
+
+    def _description(self) -> dict[str, Any]:
+        path = os.path.join(self.root, DESCRIPTION)
+        return files.read_json(path) if files.gfile.exists(path) else {}
+
+    def _count_classes(self, paths: list[str]) -> int:
+        if not paths:
+            return 0
+        source = shards.shard_source(paths, lambda features, where: {"labels": features.get(_LABEL, ())})
+        return 1 - self.first_label + max((label for number in range(len(source)) for label in source.read(number)["labels"]), default=self.first_label - 1)
+
+    def _decode(self, features: shards.Features, where: str, classes: int) -> Example:
+        example: Example = {}
+        for key, values in features.items():
+            if key == _IMAGE:
+                example["image"] = pictures.decode_image(values[0], where)
+            elif key == _LABEL and classes:
+                example["label"] = values[0] - self.first_label
+                if not 0 <= example["label"] < classes:
+                    raise UserError(f"{where} has the label {values[0]}, outside {classes} classes from {self.first_label}. Set data.first_label or data.classes.")
+            elif key.startswith(_ARRAY):
+                example[key.removeprefix(_ARRAY)] = np.load(io.BytesIO(zlib.decompress(values[0])), allow_pickle=False)
+            elif key.startswith(_TEXT):
+                example[key.removeprefix(_TEXT)] = values[0].decode(errors="replace")
+        return example
+
+
+def encode(example: Example, original: str | None = None) -> bytes:
+    """One record. An image that is a file as it stands, `original`, keeps its bytes."""
+    features = tf.train.Features()
+    for name, value in example.items():
+        if name == "label" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iu":
+            features.feature[_LABEL].int64_list.value.append(int(value) + 1)
+        elif name == "image" and (original or (value.dtype == np.uint8 and value.shape[2:] == (3,))):
+            features.feature[_IMAGE].bytes_list.value.append(files.read_bytes(original) if original else pictures.encode_png(value))
+        elif isinstance(value, str):
+            features.feature[_TEXT + name].bytes_list.value.append(value.encode(errors="replace"))
+        else:
+            np.save(buffer := io.BytesIO(), value, allow_pickle=False)
+            features.feature[_ARRAY + name].bytes_list.value.append(zlib.compress(buffer.getvalue(), 1))
+    return tf.train.Example(features=features).SerializeToString()

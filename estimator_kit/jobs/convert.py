@@ -1,0 +1,61 @@
+"""`convert`."""
+
+import logging
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+from estimator_kit.config.loading import load_config
+from estimator_kit.config.reading import ConfigSource, Overrides
+from estimator_kit.errors import UserError
+from estimator_kit.inputs import records
+from estimator_kit.inputs.loader import in_threads
+from estimator_kit.inputs.source import Source
+from estimator_kit.options import absolute
+from estimator_kit.report import terminal
+from estimator_kit.run_dir.directory import Folder
+
+log = logging.getLogger(__name__)
+_SHARD_EXAMPLES = 2048
+
+
+@dataclass(frozen=True)
+class Converted:
+    output: str
+    examples: dict[str, int]
+
+
+def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) -> Converted:
+    """Writes every split of a config's data as shuffled TFRecord shards, for the `Records` data class."""
+    folder, data = absolute(os.fspath(output)), load_config(config, overrides).data
+    if files.names_in(folder):
+        raise UserError(f"--output: {folder} is not empty. Give a new or empty folder.")
+    prepared = data.prepare()
+    if not prepared.splits:
+        raise UserError(f"{data.name} does not list its examples, so they cannot be converted.")
+    partial = files.partial_name(folder)
+    try:
+        files.write_json(os.path.join(partial, records.DESCRIPTION), {"labels": prepared.labels, "extra": prepared.extra})
+        for split, source in prepared.splits.items():
+            _write_split(source, os.path.join(partial, split))
+        files.move(partial, folder)
+    finally:
+        files.remove(partial)
+    log.info("Wrote %s. Read it with: --set 'data={class: Records, root: %s}'", folder, folder)
+    return Converted(folder, {split: len(source) for split, source in prepared.splits.items()})
+
+
+def _write_split(source: Source, stem: str) -> None:
+    def encode(number: int) -> bytes:
+        return records.encode({"id": source.ids[number], **source.read(number)}, source.originals[number] if source.originals else None)
+
+    parts = np.array_split(np.random.RandomState(0).permutation(len(source)), -(-len(source) // _SHARD_EXAMPLES))
+    with terminal.Meter(os.path.basename(stem), len(source)).shown() as meter:
+        encoded = meter.counting(in_threads(encode, np.concatenate(parts)))
+        for shard, numbers in enumerate(parts):
+            with tf.io.TFRecordWriter(f"{stem}-{shard:05}-of-{len(parts):05}") as writer:
+                for _ in numbers:
+                    writer.write(next(encoded))

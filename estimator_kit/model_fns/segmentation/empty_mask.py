@@ -1,0 +1,48 @@
+"""The classifier that tells whether an image's mask is empty."""
+
+from pydantic import Field
+
+from estimator_kit.compat import tf
+from estimator_kit.metrics.base import MeanOverExamples, Metric, Row
+from estimator_kit.model_fns.base import Model
+from estimator_kit.networks.encoder import Encoder
+from estimator_kit.networks.layers import dense
+from estimator_kit.networks.scope import Scope
+from estimator_kit.options import Share
+from estimator_kit.registry import register
+from estimator_kit.transforms.base import Tensors
+
+
+class _Accuracy(MeanOverExamples):
+    names = ("accuracy",)
+
+    def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
+        return (float(prediction["is_empty"] == (example["mask"].max() <= 0)),)
+
+
+@register
+class EmptyMask(Model):
+    """Predicts that an image has no foreground. `predict --gate` blanks a segmenter's masks with it."""
+
+    targets = ("mask",)
+    decision_options = ("threshold",)
+
+    encoder: Encoder = Field("resnet18", validate_default=True)
+    threshold: Share = 0.5
+
+    def network(self, scope: Scope, inputs: Tensors) -> tf.Tensor:
+        coarsest = list(self.encoder(scope / "encoder", inputs["image"]).values())[-1]
+        return dense(scope / "logit", self.encoder.vectors(scope / "encoder", coarsest)["pre_logits"], 1)[:, 0]
+
+    def losses(self, outputs: tf.Tensor, batch: Tensors) -> Tensors:
+        is_empty = tf.cast(tf.reduce_all(batch["mask"] <= 0, [1, 2, 3]), tf.float32)
+        return {"cross_entropy": tf.nn.sigmoid_cross_entropy_with_logits(is_empty, outputs)}
+
+    def predictions(self, outputs: tf.Tensor) -> Tensors:
+        return {"empty_probability": tf.sigmoid(outputs)}
+
+    def decide(self, prediction: Row) -> Row:
+        return {**prediction, "is_empty": prediction["empty_probability"] > self.threshold}
+
+    def metrics(self) -> list[Metric]:
+        return [_Accuracy()]

@@ -1,0 +1,41 @@
+"""VGG with batch norm."""
+
+from estimator_kit.compat import tf
+from estimator_kit.errors import UserError
+from estimator_kit.networks.encoder import Encoder
+from estimator_kit.networks.layers import batch_norm, conv_norm_relu, dense
+from estimator_kit.networks.scope import Scope
+from estimator_kit.options import Count, Whole
+from estimator_kit.registry import register
+
+
+@register
+class VGG(Encoder):
+    """VGG-19 by default. With `dense_units: 0` the two dense layers give way to a global mean, and any size fits."""
+
+    units: list[Count] = [2, 2, 4, 4, 4]
+    width: Count = 64
+    dense_units: Whole = 4096
+
+    def strides(self) -> list[int]:
+        return [2**block for block in range(len(self.units))]
+
+    def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        found = {}
+        for block, units in enumerate(self.units):
+            x = tf.nn.max_pool2d(x, 2, 2, "SAME") if block else x
+            for number in range(units):
+                x = conv_norm_relu(scope / f"block{block + 1}" / f"unit{number}", x, self.width * 2 ** min(block, 3))
+            found[f"block{block + 1}"] = x
+        return found
+
+    def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not self.dense_units:
+            return super().vectors(scope, x)
+        if not x.shape[1:].is_fully_defined():
+            raise UserError("VGG's dense layers need images of one size: use Resize, or set model.encoder.dense_units=0.")
+        x = tf.nn.max_pool2d(x, 2, 2, "SAME")
+        x, found = tf.reshape(x, [-1, x.shape[1:].num_elements()]), {}
+        for name in ("fc6", "pre_logits"):
+            x = found[name] = tf.nn.relu(batch_norm(scope / name / "norm", dense(scope / name, x, self.dense_units, None)))
+        return found

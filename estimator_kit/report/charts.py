@@ -1,0 +1,31 @@
+"""A run's curves as one inline SVG."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+Curve = Mapping[int, float]
+_COLOURS = {"training": "#9aa5b1", "evaluation": "#1769aa"}
+
+
+def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay_steps: Sequence[int]) -> str:
+    """One panel for each title, with a curve for `training`, `evaluation` or both."""
+    import matplotlib  # slow to import, and needed only as a run ends
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}):
+        rows = -(-len(panels) // 3)
+        figure = Figure((10.5, 2.7 * rows + 0.3))
+        figure.subplots_adjust(0.06, 0.45 / figure.get_figheight(), 0.99, 1 - 0.6 / figure.get_figheight(), 0.25, 0.45)
+        for place, (title, curves) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(rows, 3, place, title=title, xlabel="step")
+            axes.spines[["top", "right"]].set_visible(False)
+            for name, curve in curves.items():
+                axes.plot(list(curve), list(curve.values()), ".-" if name == "evaluation" else "-", color=_COLOURS[name], label=name)
+            for step in decay_steps:
+                axes.axvline(step, color="#d9822b", linestyle=":", label="plateau decay")
+            if best_step is not None:
+                axes.axvline(best_step, color="#2e9e5b", linestyle="--", linewidth=1, label="best checkpoint")
+        legend = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+        figure.legend(legend.values(), legend, loc="upper left", ncols=4, frameon=False)
+        figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return "<svg" + text.getvalue().partition("<svg")[2]

@@ -1,0 +1,86 @@
+"""`report.html`: one page that needs no network, and in which users' text stays text."""
+
+import base64
+import os
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+from estimator_kit import files
+from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.metrics.base import Gallery, Section
+from estimator_kit.report import charts, terminal, warm_starts
+from estimator_kit.report.events import read_scalars
+from estimator_kit.run_dir.decisions import Decision
+from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.run_dir.records import Monitor, Record
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }
+h2 { margin-top: 1.6em; font-size: 1.15em } svg { width: 100%; height: auto }
+table { border-collapse: collapse } td, th { padding: .15em 1.4em .15em 0; text-align: left; border-bottom: 1px solid #e4e7eb }
+figure { display: inline-block; width: 156px; margin: 0 14px 10px 0; vertical-align: top; font-size: 12px; overflow-wrap: anywhere }
+figure img { width: 100% } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
+"""
+_MOST_METRICS = 5
+
+
+def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
+    """Keeps a checkpoint's tables and pictures for the page, which another process may write."""
+    plain = [
+        {"title": each.title, "pictures": [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in each.pictures]}
+        if isinstance(each, Gallery)
+        else vars(each)
+        for each in sections
+    ]
+    if plain:
+        files.write_json(run / f"details/{step}.json", plain)
+
+
+def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
+    title = escape(os.path.basename(run.path))
+    parts = [f"<h1>{title}</h1>"]
+    if best:
+        scored = f"{best.examples:,} examples" if best.examples else "the examples"
+        parts.append(f"<p>The best checkpoint by {escape(monitor.name)} is step {best.step}, on {scored} of '{escape(best.split)}'.</p>")
+        parts.append(_table(["metric", "value"], best.metrics.items()))
+    if panels := _panels(run, monitor):
+        parts += ["<h2>Curves</h2>", charts.draw(panels, best.step if best else None, [decay.step for decay in decays])]
+    if decays:
+        parts += ["<h2>Plateau decay</h2>", _table(["step", "multiplier", "reason"], [(each.step, each.multiplier, each.reason) for each in decays])]
+    for step, path in list(run.steps_in("details").items())[-1:]:
+        parts += [_section(section, step) for section in files.read_json(path)]
+    if files.gfile.exists(path := run / "warm_start.json"):
+        parts += ["<h2>Warm start</h2>", f"<pre>{escape(warm_starts.describe(files.read_json(path)))}</pre>"]
+    parts += ["<h2>Config</h2>", f"<pre>{escape(files.read_text(run.config_file))}</pre>"]
+    parts.append(_table(["package", "version"], run.manifest()["versions"].items()))
+    head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
+    files.write(run / "report.html", "\n".join([head, *parts, "</html>\n"]).encode(errors="replace"))
+
+
+def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:
+    records, logged = run.records(), read_scalars(run.path)
+    names = dict.fromkeys(["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)])
+    panels: dict[str, dict[str, charts.Curve]] = {}
+    for name in [*list(names)[:_MOST_METRICS], "learning_rate"]:
+        scored = {record.step: record.metrics[name] for record in records if name in record.metrics}
+        panels[name] = {kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve}
+    return {name: curves for name, curves in panels.items() if curves}
+
+
+def _section(section: dict[str, Any], step: int) -> str:
+    heading = f"<h2>{escape(section['title'])}, step {step}</h2>"
+    if "rows" in section:
+        return heading + _table(section["columns"], section["rows"])
+    figures = [
+        f'<figure><img alt="" src="data:image/png;base64,{escape(png)}"><figcaption>{escape(caption)}</figcaption></figure>'
+        for caption, png in section["pictures"]
+    ]
+    return heading + "".join(figures) if figures else ""
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def line(cells: Iterable[Any], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(terminal.number(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table>{line(columns, 'th')}{''.join(line(row, 'td') for row in rows)}</table>"
