@@ -35,16 +35,22 @@ MODELS = sorted(
 )
 
 
-def settings_for(model):
+def settings_for(model, scratch):
     configs = sorted((ROOT / "configs").glob("*.yaml"), key=lambda path: len(path.name))
     path = next((path for path in configs if read_layers(path)[0]["model"]["class"] == model), None)
     assert path, f"{model} needs a config under configs/"
+    if "hub_module" in registry.lookup("model", model).model_fields:
+        config, settings = settings_for("Supervised", scratch)
+        return path, [
+            *SHRINK,
+            f"model.hub_module={kit.train(config, scratch, [*settings, 'export.checkpoint=best']).export}",
+        ]
     return path, SHRINK + [SMALL_ENCODER] * ("encoder" in registry.lookup("model", model).model_fields)
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
 def case(request, tmp_path_factory):
-    path, settings = settings_for(request.param)
+    path, settings = settings_for(request.param, tmp_path_factory.mktemp("module"))
     run = tmp_path_factory.mktemp(request.param)
     return path, settings, run, kit.train(path, run, [*settings, "export.checkpoint=best"])
 

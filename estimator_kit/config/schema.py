@@ -108,7 +108,9 @@ class Config(Options):
         if late := [each.name for each in normalized[1:] if each.reads_pixels]:
             return {"data.transforms": f"{late[0]} needs pixels from 0 to 255: put it before {normalized[0].name}."}
         if normalized and getattr(getattr(model, "encoder", None), "normalization", "none") != "none":
-            return {"model.encoder.normalization": f"must be 'none' after {normalized[0].name}, or the input is normalised twice."}
+            return {
+                "model.encoder.normalization": f"must be 'none' after {normalized[0].name}, or the input is normalised twice."
+            }
         if normalized and hasattr(model, "hub_module"):
             return {"data.transforms": f"drop {normalized[0].name}: a module takes raw pixels, or model.input_range."}
         return {}

@@ -60,7 +60,9 @@ class Evaluator:
         self._built.append(Inference(self._experiment, specs, serving))
         return self._built[-1]
 
-    def score(self, checkpoint: Chosen, split: str | None = None, also: Sequence[Any] = ()) -> tuple[Record, list[Section]]:
+    def score(
+        self, checkpoint: Chosen, split: str | None = None, also: Sequence[Any] = ()
+    ) -> tuple[Record, list[Section]]:
         """`also` lists further metrics to feed."""
         experiment = self._experiment
         split = split or experiment.config.evaluation.split

@@ -178,4 +178,3 @@ class Experiment:
                 f"The data's classes are {listing(self.data.labels)}, but the run's are {listing(self.facts.labels)}."
             )
         return preparing.encoded(self.data.splits[split], self.model)
-

@@ -46,11 +46,17 @@ class Exporter:
             self._traced = serving, serving.module()
         serving, module = self._traced
         serving.load(checkpoint.prefix)
-        tf.saved_model.save(module, folder, serving.signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+        tf.saved_model.save(
+            module, folder, serving.signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        )
         description = {
             "format": FORMAT,
             "step": checkpoint.step,
-            "config": {"imports": experiment.config.imports, "model": model.plain(), "data": experiment.config.data.plain()},
+            "config": {
+                "imports": experiment.config.imports,
+                "model": model.plain(),
+                "data": experiment.config.data.plain(),
+            },
             "variables": serving.variable_names(),
             "facts": experiment.facts.model_dump(),
         }
@@ -65,7 +71,9 @@ class Exporter:
             for name, found in module.signatures[signature](**{name: example[name][None] for name in fields}).items():
                 tolerance = 1e-3 * max(1.0, np.abs(expected[name]).max(initial=0))
                 if found.shape[1:] != expected[name].shape or not np.allclose(found[0], expected[name], 0, tolerance):
-                    raise KitError(f"The module's '{name}' differs from step {checkpoint.step}'s, so it was not published.")
+                    raise KitError(
+                        f"The module's '{name}' differs from step {checkpoint.step}'s, so it was not published."
+                    )
 
     def _evaluated(self, example: Example, checkpoint: Chosen) -> Row:
         experiment = self._experiment

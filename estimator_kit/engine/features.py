@@ -51,7 +51,12 @@ class Extractor:
 
 
 def feature_source(
-    loader: Loader, extractor: Extractor, targets: tuple[str, ...], batch_size: int, budget: float, file_for: Callable[[], str]
+    loader: Loader,
+    extractor: Extractor,
+    targets: tuple[str, ...],
+    batch_size: int,
+    budget: float,
+    file_for: Callable[[], str],
 ) -> Source:
     """Features beyond `budget` bytes go to the file that `file_for` names, which a later start then reuses."""
     columns = [(name, np.float32, (width,)) for name, width in extractor.widths.items()]
@@ -96,4 +101,6 @@ def feature_source(
 
 def cache_file(*identity: object) -> str:
     """Named after all that the features depend on, so that it never serves another module or other data."""
-    return os.path.join(files.user_cache(), "features", hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + ".npy")
+    return os.path.join(
+        files.user_cache(), "features", hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + ".npy"
+    )

@@ -64,7 +64,9 @@ class Loaders:
 
             specs = {name: tf.TensorSpec([width]) for name, width in extractor.widths.items()}
             specs |= {name: loader.specs[name] for name in model.targets}
-            computed = features.feature_source(loader, extractor, model.targets, experiment.evaluation_batch_size, self._budget(), file)
+            computed = features.feature_source(
+                loader, extractor, model.targets, experiment.evaluation_batch_size, self._budget(), file
+            )
             loader = Loader(computed, Chain([]), specs, keep_examples=True)
         loader.cache_within(self._budget())
         return loader

@@ -63,7 +63,9 @@ class Steward:
         events = Events(self._run / "eval")
         events.scalars(step, record.metrics)
         events.close()
-        if self._exports == "latest" or self._experiment.monitors.best.improves(record, self._run.best(self._experiment.monitors.best)):
+        if self._exports == "latest" or self._experiment.monitors.best.improves(
+            record, self._run.best(self._experiment.monitors.best)
+        ):
             page.save_details(self._run, step, details)
         self._run.write_record(record)
         log.info("%s", evaluations.describe(record, self._run.records(), self._experiment.monitors.best))

@@ -45,4 +45,3 @@ class Data(Component):
     def input_functions(self) -> dict[str, Callable[..., Any]]:
         """Estimator input functions by split, for data that bypasses the kit's pipeline."""
         return {}
-

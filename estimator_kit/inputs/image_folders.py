@@ -27,9 +27,13 @@ class ImageFolders(RootedData):
         folders.require_disjoint({split: [path for path, _ in pairs] for split, pairs in found.items()})
         labels = sorted({label for _, label in found[TRAIN] if label}) if labelled else []
         if labelled and len(labels) < 2:
-            raise UserError(f"{paths[TRAIN][0]} needs a folder for each of at least two classes, or data.labelled: false.")
+            raise UserError(
+                f"{paths[TRAIN][0]} needs a folder for each of at least two classes, or data.labelled: false."
+            )
         sources = {split: self._source(pairs, labels) for split, pairs in found.items()}
-        return Prepared(self.hold_out(sources, strata=[label for _, label in found[TRAIN]] if self.stratify else None), labels)
+        return Prepared(
+            self.hold_out(sources, strata=[label for _, label in found[TRAIN]] if self.stratify else None), labels
+        )
 
     def open(self, path: str, facts: Facts) -> Source:
         return pictures.images_at(path, keep_suffix=True)

@@ -43,7 +43,10 @@ class Records(HoldoutData):
             labels = [str(number + self.first_label) for number in range(count)]
         if TRAIN in paths:
             folders.require_disjoint(paths)
-        sources = {split: shards.shard_source(own, lambda *record: self._decode(*record, len(labels))) for split, own in paths.items()}
+        sources = {
+            split: shards.shard_source(own, lambda *record: self._decode(*record, len(labels)))
+            for split, own in paths.items()
+        }
         return Prepared(self.hold_out(sources) if TRAIN in sources else sources, labels, described.get("extra", {}))
 
     def open(self, path: str, facts: Facts) -> Source:
@@ -63,7 +66,9 @@ class Records(HoldoutData):
                 found.setdefault(VALIDATION if split in ("val", "valid", "dev") else split, []).append(path)
         for paths in found.values():
             if len(paths) != int(_SHARD.fullmatch(paths[0])[2]):  # type: ignore[index]
-                raise UserError(f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. To use a part, list it under data.splits.")
+                raise UserError(
+                    f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. To use a part, list it under data.splits."
+                )
         if not found:
             raise UserError(f"{root} holds no shards named like train-00000-of-00008. Name others under data.splits.")
         return found
@@ -76,7 +81,14 @@ class Records(HoldoutData):
         if not paths:
             return 0
         source = shards.shard_source(paths, lambda features, where: {"labels": features.get(_LABEL, ())})
-        return 1 - self.first_label + max((label for number in range(len(source)) for label in source.read(number)["labels"]), default=self.first_label - 1)
+        return (
+            1
+            - self.first_label
+            + max(
+                (label for number in range(len(source)) for label in source.read(number)["labels"]),
+                default=self.first_label - 1,
+            )
+        )
 
     def _decode(self, features: shards.Features, where: str, classes: int) -> Example:
         example: Example = {}
@@ -86,7 +98,9 @@ class Records(HoldoutData):
             elif key == _LABEL and classes:
                 example["label"] = values[0] - self.first_label
                 if not 0 <= example["label"] < classes:
-                    raise UserError(f"{where} has the label {values[0]}, outside {classes} classes from {self.first_label}. Set data.first_label or data.classes.")
+                    raise UserError(
+                        f"{where} has the label {values[0]}, outside {classes} classes from {self.first_label}. Set data.first_label or data.classes."
+                    )
             elif key.startswith(_ARRAY):
                 example[key.removeprefix(_ARRAY)] = np.load(io.BytesIO(zlib.decompress(values[0])), allow_pickle=False)
             elif key.startswith(_TEXT):
@@ -101,7 +115,9 @@ def encode(example: Example, original: str | None = None) -> bytes:
         if name == "label" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iu":
             features.feature[_LABEL].int64_list.value.append(int(value) + 1)
         elif name == "image" and (original or (value.dtype == np.uint8 and value.shape[2:] == (3,))):
-            features.feature[_IMAGE].bytes_list.value.append(files.read_bytes(original) if original else pictures.encode_png(value))
+            features.feature[_IMAGE].bytes_list.value.append(
+                files.read_bytes(original) if original else pictures.encode_png(value)
+            )
         elif isinstance(value, str):
             features.feature[_TEXT + name].bytes_list.value.append(value.encode(errors="replace"))
         else:

@@ -38,7 +38,9 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
     @functools.lru_cache(3 * WINDOW_BLOCKS)  # a block of the stream may straddle two of a shard
     def block(shard: int, number: int) -> list[bytes]:
         try:
-            return list(read_records(paths[shard], offsets[shard][number], min(_BLOCK, counts[shard] - number * _BLOCK)))
+            return list(
+                read_records(paths[shard], offsets[shard][number], min(_BLOCK, counts[shard] - number * _BLOCK))
+            )
         except (files.StorageError, IndexError) as error:
             raise UserError(f"{paths[shard]} is damaged: {files.reason(error)}.") from None
 
@@ -50,7 +52,9 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
         except DecodeError:
             raise UserError(f"{where} is no tf.train.Example.") from None
         lists = record.features.feature.items()
-        return decode({key: getattr(each, kind).value for key, each in lists if (kind := each.WhichOneof("kind"))}, where)
+        return decode(
+            {key: getattr(each, kind).value for key, each in lists if (kind := each.WhichOneof("kind"))}, where
+        )
 
     return Source(Lazy(firsts[-1], name), read, list(paths), block=_BLOCK)
 

@@ -31,7 +31,9 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
     run = RunDir(model_dir)
     chosen, experiment = run.choose(checkpoint), Experiment.reopen(run, overrides)
     if not (isinstance(experiment.model, ResnetUnet) and experiment.model.is_binary):
-        raise UserError(f"analyze is for segmenters of two classes; {run.path} has {experiment.model.name} of {len(experiment.facts.labels)}.")
+        raise UserError(
+            f"analyze is for segmenters of two classes; {run.path} has {experiment.model.name} of {len(experiment.facts.labels)}."
+        )
     search = ThresholdSearch()
     record, _ = Steward(experiment).evaluator.score(chosen, also=[search])
     scores = search.scores()
@@ -50,5 +52,10 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
         files.write_json(path, described)
 
     title = f"Step {chosen.step}: threshold {threshold}, minimum area {area} pixels. Each image's scores: {table}"
-    log.info("%s", terminal.table(title, ["metric", "before", "after"], [(name, record.metrics[name], metrics[name]) for name in metrics]))
+    log.info(
+        "%s",
+        terminal.table(
+            title, ["metric", "before", "after"], [(name, record.metrics[name], metrics[name]) for name in metrics]
+        ),
+    )
     return Analysis(chosen.step, settings, metrics, table)

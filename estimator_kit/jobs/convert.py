@@ -38,7 +38,9 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
         raise UserError(f"{data.name} does not list its examples, so they cannot be converted.")
     partial = files.partial_name(folder)
     try:
-        files.write_json(os.path.join(partial, records.DESCRIPTION), {"labels": prepared.labels, "extra": prepared.extra})
+        files.write_json(
+            os.path.join(partial, records.DESCRIPTION), {"labels": prepared.labels, "extra": prepared.extra}
+        )
         for split, source in prepared.splits.items():
             _write_split(source, os.path.join(partial, split))
         files.move(partial, folder)
@@ -50,7 +52,9 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
 
 def _write_split(source: Source, stem: str) -> None:
     def encode(number: int) -> bytes:
-        return records.encode({"id": source.ids[number], **source.read(number)}, source.originals[number] if source.originals else None)
+        return records.encode(
+            {"id": source.ids[number], **source.read(number)}, source.originals[number] if source.originals else None
+        )
 
     parts = np.array_split(np.random.RandomState(0).permutation(len(source)), -(-len(source) // _SHARD_EXAMPLES))
     with terminal.Meter(os.path.basename(stem), len(source)).shown() as meter:

@@ -63,11 +63,15 @@ def _gatekeeper(folders: list[Folder], gated: Predictor) -> Predictor:
     runs = [folder for folder in folders if RunDir(folder).exists()]
     keeper = Predictor(runs, module=[folder for folder in folders if folder not in runs])
     if not (isinstance(keeper.model, EmptyMask) and isinstance(gated.model, ResnetUnet)):
-        raise UserError(f"--gate puts an EmptyMask before a segmenter, not {keeper.model.name} before {gated.model.name}.")
+        raise UserError(
+            f"--gate puts an EmptyMask before a segmenter, not {keeper.model.name} before {gated.model.name}."
+        )
     return keeper
 
 
-def _gated(results: Iterator[tuple[Example, Row]], verdicts: Iterator[tuple[Example, Row]]) -> Iterator[tuple[Example, Row]]:
+def _gated(
+    results: Iterator[tuple[Example, Row]], verdicts: Iterator[tuple[Example, Row]]
+) -> Iterator[tuple[Example, Row]]:
     empty = {example["id"] for example, row in verdicts if row["is_empty"]}
     for example, row in results:
         yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}

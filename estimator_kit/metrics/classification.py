@@ -49,7 +49,11 @@ class EndpointAccuracy(MeanOverExamples):
     def __init__(self, endpoints: Sequence[str]) -> None:
         super().__init__()
         self._endpoints = endpoints
-        self.names = ("top1_accuracy", "top5_accuracy", *(f"top{k}_accuracy_{name}" for name in endpoints for k in (1, 5)))
+        self.names = (
+            "top1_accuracy",
+            "top5_accuracy",
+            *(f"top{k}_accuracy_{name}" for name in endpoints for k in (1, 5)),
+        )
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
         chances = [prediction[f"probabilities_{name}"] for name in self._endpoints]
@@ -83,10 +87,15 @@ class NearestNeighbours(Metric):
         training = iter(self._training())
         while chunk := list(itertools.islice(training, self._CHUNK)):
             vectors, own = self._unit_vectors(chunk)
-            nearest, labels = np.c_[nearest, queries @ vectors.T], np.c_[labels, np.broadcast_to(own, (len(truth), len(own)))]
+            nearest, labels = (
+                np.c_[nearest, queries @ vectors.T],
+                np.c_[labels, np.broadcast_to(own, (len(truth), len(own)))],
+            )
             kept = np.argpartition(-nearest, min(self._neighbours, nearest.shape[1]) - 1, axis=1)[:, : self._neighbours]
             nearest, labels = np.take_along_axis(nearest, kept, 1), np.take_along_axis(labels, kept, 1)
-        votes = [np.bincount(row, np.exp(cosines / 0.07)).argmax() for row, cosines in zip(labels, nearest, strict=True)]
+        votes = [
+            np.bincount(row, np.exp(cosines / 0.07)).argmax() for row, cosines in zip(labels, nearest, strict=True)
+        ]
         return {"knn_accuracy": float(np.mean(truth == votes))}
 
     def _unit_vectors(self, examples: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:

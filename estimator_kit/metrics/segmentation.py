@@ -57,7 +57,9 @@ class ThresholdSearch(Metric):
     def update(self, example: Row, prediction: Row) -> None:
         truth, chances = example["mask"][..., 0], prediction["probabilities"][..., 0]
         masks = (chances > threshold for threshold in self.THRESHOLDS.tolist())
-        self._counts.append([(*overlap(truth, mask), np.count_nonzero(mask), np.count_nonzero(truth > 0)) for mask in masks])
+        self._counts.append(
+            [(*overlap(truth, mask), np.count_nonzero(mask), np.count_nonzero(truth > 0)) for mask in masks]
+        )
         self.ids.append(example["id"])
         self._pixels.append(truth.size)
 
@@ -71,7 +73,10 @@ class ThresholdSearch(Metric):
         found = {}
         for area, place in itertools.product(areas, places):
             counts = (image[place] for image in self._counts)
-            scores = [image_scores(both, either) if size >= area else image_scores(0, true) for both, either, size, true in counts]
+            scores = [
+                image_scores(both, either) if size >= area else image_scores(0, true)
+                for both, either, size, true in counts
+            ]
             found[float(self.THRESHOLDS[place]), area] = np.array(scores)
         return found
 

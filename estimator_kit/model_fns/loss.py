@@ -22,7 +22,9 @@ class Loss(NamedTuple):
 def forward(model: "Model", scope: Scope, batch: Tensors) -> Any:
     """The network's outputs, with floats in float32."""
     run = model.network if scope.run.training else model.infer
-    outputs = run(scope, {name: rows for name, rows in batch.items() if name in model.inputs or name.startswith(FEATURES)})
+    outputs = run(
+        scope, {name: rows for name, rows in batch.items() if name in model.inputs or name.startswith(FEATURES)}
+    )
     return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if x.dtype.is_floating else x, outputs)
 
 

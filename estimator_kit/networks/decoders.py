@@ -78,13 +78,17 @@ class Pyramid(Decoder):
     finest_stride: Count = 4
 
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:
-        strides = [stride for stride in sorted(features, reverse=True) if stride >= min(self.finest_stride, max(features))]
+        strides = [
+            stride for stride in sorted(features, reverse=True) if stride >= min(self.finest_stride, max(features))
+        ]
         logits, merged = [], None
         for below, stride in zip([None, *strides], strides, strict=False):
             level = scope / f"stride{stride}"
             x = conv_norm_relu(level / "lateral", features[stride], self.width, size=1)
             merged = conv_norm_relu(level / "merge", x + upsample(merged, below // stride), self.width) if below else x
-            x = merged + conv_norm_relu(level / "layer2", conv_norm_relu(level / "layer1", merged, self.width), self.width)
+            x = merged + conv_norm_relu(
+                level / "layer2", conv_norm_relu(level / "layer1", merged, self.width), self.width
+            )
             kernel = (level / "logits").variable("kernel", [2 * stride, 2 * stride, classes, self.width], normal(0.01))
             count, height, width, _ = dimensions(x)
             size = [count, height * stride, width * stride, classes]
@@ -118,7 +122,9 @@ class Hypercolumn(Decoder):
         levels = {below: conv_norm_relu(scope / "centre/layer2", x, self.width)}
         for stride, skip, width in _skips(features, self.widths):
             level = scope / f"stride{stride}"
-            x = conv_norm_relu(level / "layer1", tf.concat([_bilinear(levels[below], below // stride), skip], -1), width)
+            x = conv_norm_relu(
+                level / "layer1", tf.concat([_bilinear(levels[below], below // stride), skip], -1), width
+            )
             x, below = conv_norm_relu(level / "layer2", x, self.width), stride
             levels[stride] = _squeeze_and_excite(level / "scse", x) if self.scse else x
         return levels
@@ -128,7 +134,9 @@ class Hypercolumn(Decoder):
         column = tf.concat([_bilinear(x, stride // finest) for stride, x in levels.items()], -1)
         x = conv_norm_relu(scope / "column", dropout(scope, column, self.dropout), self.width)
         for vector in context:
-            x = conv_norm_relu(scope / "fusion", tf.concat([x, tf.zeros_like(x) + vector[:, None, None]], -1), self.width)
+            x = conv_norm_relu(
+                scope / "fusion", tf.concat([x, tf.zeros_like(x) + vector[:, None, None]], -1), self.width
+            )
         return _pixel_logits(scope / "logits", x, classes, finest)
 
 
@@ -145,7 +153,10 @@ class DeepSupervision(Hypercolumn):
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:
         levels = self._levels(scope, features)
         summary = tf.nn.relu(dense(scope / "image/hidden", tf.reduce_mean(features[max(features)], [1, 2]), self.width))
-        sides = {f"{SIDE}{stride}": conv(scope / f"stride{stride}/side", x, classes, 1, bias=0.0) for stride, x in levels.items()}
+        sides = {
+            f"{SIDE}{stride}": conv(scope / f"stride{stride}/side", x, classes, 1, bias=0.0)
+            for stride, x in levels.items()
+        }
         has_foreground = dense(scope / "image/logit", summary, 1)[:, 0]
         return {"logits": self._read(scope, levels, [summary], classes), "has_foreground": has_foreground, **sides}
 
@@ -163,7 +174,9 @@ class GatedRefinement(Decoder):
             sides[f"{SIDE}{below}"] = logits
             level, width = scope / f"stride{stride}", max(1, self.width >> number)
             gate = _bilinear(conv_norm_relu(level / "gate", features[below], width), below // stride)
-            gated = conv(level / "reduce/conv", gate * conv_norm_relu(level / "features", features[stride], width), classes)
+            gated = conv(
+                level / "reduce/conv", gate * conv_norm_relu(level / "features", features[stride], width), classes
+            )
             x = tf.concat([batch_norm(level / "reduce/norm", gated), _bilinear(logits, below // stride)], -1)
             logits = conv(level / "logits", x, classes, bias=0.0)
         return {"logits": _bilinear(logits, strides[-1]), **sides}

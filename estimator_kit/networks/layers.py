@@ -152,7 +152,9 @@ def _moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Te
     return mean, squares / count, count
 
 
-def conv_norm_relu(scope: Scope, x: tf.Tensor, filters: int, size: int | tuple[int, int] = 3, stride: int = 1) -> tf.Tensor:
+def conv_norm_relu(
+    scope: Scope, x: tf.Tensor, filters: int, size: int | tuple[int, int] = 3, stride: int = 1
+) -> tf.Tensor:
     return tf.nn.relu(batch_norm(scope / "norm", conv(scope / "conv", x, filters, size, stride)))
 
 

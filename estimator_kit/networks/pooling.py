@@ -15,9 +15,13 @@ def pool_to(x: tf.Tensor, budget: float, mode: PoolMode) -> tf.Tensor:
     if x.shape.rank == 4 and size > budget:
         if mode.startswith("adaptive"):
             exact = math.sqrt(budget / x.shape[-1])
-            side = min(max(1, math.floor(exact)), math.ceil(exact), key=lambda side: abs(side**2 * x.shape[-1] - budget))
+            side = min(
+                max(1, math.floor(exact)), math.ceil(exact), key=lambda side: abs(side**2 * x.shape[-1] - budget)
+            )
             for axis in (1, 2):
-                x = _bins(x, axis, min(side, x.shape[axis]), tf.reduce_max if mode == "adaptive_max" else tf.reduce_mean)
+                x = _bins(
+                    x, axis, min(side, x.shape[axis]), tf.reduce_max if mode == "adaptive_max" else tf.reduce_mean
+                )
         else:
             window = min(math.ceil(math.sqrt(size / budget)), max(x.shape[1:3]))
             x = (tf.nn.max_pool2d if mode == "max" else tf.nn.avg_pool2d)(x, window, window, "SAME")

@@ -33,9 +33,13 @@ class VGG(Encoder):
         if not self.dense_units:
             return super().vectors(scope, x)
         if not x.shape[1:].is_fully_defined():
-            raise UserError("VGG's dense layers need images of one size: use Resize, or set model.encoder.dense_units=0.")
+            raise UserError(
+                "VGG's dense layers need images of one size: use Resize, or set model.encoder.dense_units=0."
+            )
         x = tf.nn.max_pool2d(x, 2, 2, "SAME")
         x, found = tf.reshape(x, [-1, x.shape[1:].num_elements()]), {}
         for name in ("fc6", "pre_logits"):
-            x = found[name] = tf.nn.relu(batch_norm(scope / name / "norm", dense(scope / name, x, self.dense_units, None)))
+            x = found[name] = tf.nn.relu(
+                batch_norm(scope / name / "norm", dense(scope / name, x, self.dense_units, None))
+            )
         return found

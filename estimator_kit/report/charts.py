@@ -20,7 +20,13 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay
             axes = figure.add_subplot(rows, 3, place, title=title, xlabel="step")
             axes.spines[["top", "right"]].set_visible(False)
             for name, curve in curves.items():
-                axes.plot(list(curve), list(curve.values()), ".-" if name == "evaluation" else "-", color=_COLOURS[name], label=name)
+                axes.plot(
+                    list(curve),
+                    list(curve.values()),
+                    ".-" if name == "evaluation" else "-",
+                    color=_COLOURS[name],
+                    label=name,
+                )
             for step in decay_steps:
                 axes.axvline(step, color="#d9822b", linestyle=":", label="plateau decay")
             if best_step is not None:

@@ -28,7 +28,10 @@ _MOST_METRICS = 5
 def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
     """Keeps a checkpoint's tables and pictures for the page, which another process may write."""
     plain = [
-        {"title": each.title, "pictures": [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in each.pictures]}
+        {
+            "title": each.title,
+            "pictures": [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in each.pictures],
+        }
         if isinstance(each, Gallery)
         else vars(each)
         for each in sections
@@ -42,12 +45,17 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
     parts = [f"<h1>{title}</h1>"]
     if best:
         scored = f"{best.examples:,} examples" if best.examples else "the examples"
-        parts.append(f"<p>The best checkpoint by {escape(monitor.name)} is step {best.step}, on {scored} of '{escape(best.split)}'.</p>")
+        parts.append(
+            f"<p>The best checkpoint by {escape(monitor.name)} is step {best.step}, on {scored} of '{escape(best.split)}'.</p>"
+        )
         parts.append(_table(["metric", "value"], best.metrics.items()))
     if panels := _panels(run, monitor):
         parts += ["<h2>Curves</h2>", charts.draw(panels, best.step if best else None, [decay.step for decay in decays])]
     if decays:
-        parts += ["<h2>Plateau decay</h2>", _table(["step", "multiplier", "reason"], [(each.step, each.multiplier, each.reason) for each in decays])]
+        parts += [
+            "<h2>Plateau decay</h2>",
+            _table(["step", "multiplier", "reason"], [(each.step, each.multiplier, each.reason) for each in decays]),
+        ]
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
     if files.gfile.exists(path := run / "warm_start.json"):
@@ -60,11 +68,15 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
 
 def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:
     records, logged = run.records(), read_scalars(run.path)
-    names = dict.fromkeys(["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)])
+    names = dict.fromkeys(
+        ["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)]
+    )
     panels: dict[str, dict[str, charts.Curve]] = {}
     for name in [*list(names)[:_MOST_METRICS], "learning_rate"]:
         scored = {record.step: record.metrics[name] for record in records if name in record.metrics}
-        panels[name] = {kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve}
+        panels[name] = {
+            kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve
+        }
     return {name: curves for name, curves in panels.items() if curves}
 
 

@@ -21,7 +21,9 @@ class Rotations(Transform):
     def apply(self, example: Tensors) -> Tensors:
         image = example["image"]
         if not image.shape[0] or image.shape[0] != image.shape[1]:
-            raise UserError(f"data.transforms: Rotations needs square images, not {image.shape[:2]}. Put Resize before it.")
+            raise UserError(
+                f"data.transforms: Rotations needs square images, not {image.shape[:2]}. Put Resize before it."
+            )
         turned = tf.transpose(image, [1, 0, 2])
         turns = [image, tf.reverse(turned, [0]), tf.reverse(image, [0, 1]), tf.reverse(turned, [1])]
         return example | {"image": tf.stack(turns)}
@@ -47,9 +49,14 @@ class Patches(Transform):
 
     def _cut(self, example: Tensors, offsets: tf.Tensor) -> Tensors:
         image = example["image"]
-        cell = [side // self.per_side for side in (tf.unstack(size_of(image)) if None in image.shape[:2] else image.shape[:2])]
+        cell = [
+            side // self.per_side
+            for side in (tf.unstack(size_of(image)) if None in image.shape[:2] else image.shape[:2])
+        ]
         if isinstance(cell[0], int) and min(cell) <= self.jitter:
-            raise UserError(f"data.transforms: Patches' jitter of {self.jitter} leaves nothing of cells of {cell} pixels.")
+            raise UserError(
+                f"data.transforms: Patches' jitter of {self.jitter} leaves nothing of cells of {cell} pixels."
+            )
         patches = []
         for number, (down, right) in enumerate(map(tf.unstack, tf.unstack(offsets))):
             row, column = divmod(number, self.per_side)

@@ -94,7 +94,6 @@ class ImageMasks(RootedData):
         roots = [root for root in (path, os.path.dirname(path), self.root) if root and folders.child(root, self.images)]
         return list(filter(None, (folders.child(root, self.masks) for root in roots)))
 
-
     def _from_shards(self, paths: list[str]) -> Source:
         """TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
 

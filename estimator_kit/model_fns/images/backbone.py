@@ -46,11 +46,15 @@ class Backbone(Model):
 def class_loss(logits: tf.Tensor, labels: tf.Tensor, facts: Facts, smoothing: float = 0.0) -> Loss:
     """Softmax cross-entropy. logits: [batch, classes]; labels: [batch]."""
     classes = logits.shape[-1]
-    entropy = tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes, logits)
+    entropy = tf.nn.softmax_cross_entropy_with_logits(
+        tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes, logits
+    )
     weight = tf.gather(tf.constant(facts.class_weights or [1.0] * classes, tf.float32), labels)
     return Loss(weight * entropy, weight)
 
 
 def write_labels(output: str, results: Iterable[tuple[Example, Row]], facts: Facts) -> None:
     chances = ((example["id"], row["probabilities"]) for example, row in results)
-    writers.write_table(output, ({"id": name, "label": facts.labels[p.argmax()], "probability": p.max()} for name, p in chances))
+    writers.write_table(
+        output, ({"id": name, "label": facts.labels[p.argmax()], "probability": p.max()} for name, p in chances)
+    )

@@ -31,7 +31,11 @@ class Exemplar(Backbone):
         if not scope.run.training:
             return {"embeddings": own}
         replicas = scope.run.replicas
-        return {"embeddings": own, "everyone": replicas.gather(own), "first": tf.convert_to_tensor(replicas.index * own.shape[0])}
+        return {
+            "embeddings": own,
+            "everyone": replicas.gather(own),
+            "first": tf.convert_to_tensor(replicas.index * own.shape[0]),
+        }
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
         own = outputs["embeddings"]
@@ -46,7 +50,9 @@ def semi_hard_triplets(own: tf.Tensor, everyone: tf.Tensor, first: tf.Tensor | i
     views, images = own.shape[1], tf.shape(everyone)[0]
     positive = 2 - 2 * tf.einsum("bad,bpd->bap", own, own)
     others = 2 - 2 * tf.einsum("bad,nd->ban", own, tf.reshape(everyone, [-1, own.shape[-1]]))[:, :, None]
-    is_negative = tf.not_equal(first + tf.range(tf.shape(own)[0])[:, None], tf.range(images * views) // views)[:, None, None]
+    is_negative = tf.not_equal(first + tf.range(tf.shape(own)[0])[:, None], tf.range(images * views) // views)[
+        :, None, None
+    ]
     beyond = tf.reduce_min(tf.where(is_negative & (others > positive[..., None]), others, _FAR), -1)
     farthest = tf.reduce_max(tf.where(is_negative, others, -_FAR), -1)
     pairs = (1 - tf.eye(views)) * tf.cast(images > 1, tf.float32)

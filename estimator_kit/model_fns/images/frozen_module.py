@@ -32,15 +32,23 @@ class FrozenModule(Front):
                 if options.input_range
                 else f"model.input_range is needed, as {folder} is not the kit's own. Most modules take [0, 1]."
             )
-        paths = [os.path.join(folder, name) for name in files.files_under(folder) if name.startswith(("saved_model", "variables"))]
+        paths = [
+            os.path.join(folder, name)
+            for name in files.files_under(folder)
+            if name.startswith(("saved_model", "variables"))
+        ]
         self.fingerprint = fingerprint(Source([], dict, paths), [])
         self.tracked = tf.saved_model.load(folder, tags=[] if files.gfile.exists(f"{folder}/tfhub_module.pb") else None)
         self._call = self._find_function()
         try:
             found = self._endpoints(tf.zeros([2, *shape[-3:]]))
         except (ValueError, TypeError, tf.errors.OpError) as error:
-            raise UserError(f"model.hub_module does not take images of {shape[-3:]}; set data.transforms. {files.reason(error)}.") from None
-        usable = {name: each.shape[1:] for name, each in found.items() if each.dtype.is_floating and each.shape.rank in (2, 4)}
+            raise UserError(
+                f"model.hub_module does not take images of {shape[-3:]}; set data.transforms. {files.reason(error)}."
+            ) from None
+        usable = {
+            name: each.shape[1:] for name, each in found.items() if each.dtype.is_floating and each.shape.rank in (2, 4)
+        }
         for name in options.endpoints:
             if name not in usable:
                 raise UserError(f"model.endpoints: the module has no endpoint '{name}'. {suggest(name, usable)}")

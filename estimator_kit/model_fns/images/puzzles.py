@@ -67,7 +67,11 @@ class _PatchPuzzle(_Puzzle):
 
     def conflicts(self) -> dict[str, str]:
         fixed_size = getattr(self.encoder, "dense_units", 0)
-        return {"encoder.dense_units": "must be 0: a patch task's export takes pictures of any size."} if fixed_size else {}
+        return (
+            {"encoder.dense_units": "must be 0: a patch task's export takes pictures of any size."}
+            if fixed_size
+            else {}
+        )
 
     @property
     def logit_count(self) -> int:
@@ -104,13 +108,17 @@ class Jigsaw(_PatchPuzzle):
         if scope.run.training:
             draw = tf.random.stateless_uniform([self.permutations], scope.seed())
             asked = tf.math.top_k(draw, min(self.per_step, self.permutations)).indices
-        return self._head(scope, logits, tf.gather(distant_permutations(self.permutations), asked), self.permutations), asked
+        return self._head(
+            scope, logits, tf.gather(distant_permutations(self.permutations), asked), self.permutations
+        ), asked
 
 
 @functools.cache
 def distant_permutations(count: int) -> np.ndarray:
     """[count, 9]: each in turn is the farthest, by Hamming distance, from its nearest forerunner, then from all."""
-    every = np.fromiter(itertools.chain.from_iterable(itertools.permutations(range(9))), np.int8).reshape(-1, 9).T.copy()
+    every = (
+        np.fromiter(itertools.chain.from_iterable(itertools.permutations(range(9))), np.int8).reshape(-1, 9).T.copy()
+    )
     nearest, total, chosen = np.full(math.factorial(9), 9, np.int32), np.zeros(math.factorial(9), np.int32), [0]
     while len(chosen) < count:
         distances = (every != every[:, chosen[-1], None]).sum(0, dtype=np.int8)

@@ -100,7 +100,10 @@ class ResnetUnet(Model):
             if name.startswith(SIDE):
                 coarse = _coarse(mask, logits, int(name.removeprefix(SIDE)))
                 own = self._terms(logits, coarse, filled if self.decoder.sides_skip_empty else importance)
-                terms |= {f"{name}_{key}": Loss(self.decoder.side_share * term.total, term.weight) for key, term in own.items()}
+                terms |= {
+                    f"{name}_{key}": Loss(self.decoder.side_share * term.total, term.weight)
+                    for key, term in own.items()
+                }
         if "has_foreground" in outputs:
             entropy = tf.nn.sigmoid_cross_entropy_with_logits(filled, outputs["has_foreground"])
             terms["has_foreground"] = Loss(self.decoder.image_share * entropy, 1.0)
@@ -149,5 +152,7 @@ class ResnetUnet(Model):
 
 def _coarse(mask: tf.Tensor, logits: tf.Tensor, stride: int) -> tf.Tensor:
     """The mask at the centre of each of the logits' cells; void where the network padded the image."""
-    margins = [[0, cells * stride - side] for cells, side in zip(dimensions(logits)[1:3], dimensions(mask)[1:3], strict=True)]
+    margins = [
+        [0, cells * stride - side] for cells, side in zip(dimensions(logits)[1:3], dimensions(mask)[1:3], strict=True)
+    ]
     return tf.pad(mask, [[0, 0], *margins, [0, 0]], constant_values=-1)[:, stride // 2 :: stride, stride // 2 :: stride]

@@ -1,0 +1,3 @@
+# EfficientNet-B0 under a U-Net.
+extends: resnetunet.yaml
+model: {encoder: {class: EfficientNet, variant: 0}}

@@ -1,0 +1,3 @@
+# Coarse logits, refined level by level through gates.
+extends: resnetunet.yaml
+model: {decoder: {class: GatedRefinement, width: 64}}

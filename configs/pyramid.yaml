@@ -1,0 +1,3 @@
+# A feature pyramid whose levels each predict every pixel.
+extends: resnetunet.yaml
+model: {decoder: {class: Pyramid, width: 64}}
