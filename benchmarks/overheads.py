@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from estimator_kit import build  # noqa: F401  (loads TensorFlow with the kit's settings)
 from estimator_kit.compat import tf, tf1
 from estimator_kit.config.loading import load_config
 from estimator_kit.engine import evaluator, hardware
@@ -103,7 +104,8 @@ def time_evaluations(scratch):
         start = time.perf_counter()
         scorer.score(own.run.choose("latest"))
         print(
-            f"evaluation {number}: {time.perf_counter() - start:.2f} s, of which forward passes {sum(forward_seconds):.2f} s"
+            f"evaluation {number}: {time.perf_counter() - start:.2f} s, "
+            f"of which forward passes {sum(forward_seconds):.2f} s"
         )
 
 

@@ -10,6 +10,6 @@ data:
     - FlipLeftRight
     - Rotations
 batch_size: 32
-epochs: 8
+epochs: 6
 learning_rate: {warmup_epochs: 0.3}
-evaluation: {every_epochs: 4, monitor: accuracy, batch_size: 32}
+evaluation: {every_epochs: 3, monitor: accuracy, batch_size: 32}

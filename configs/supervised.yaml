@@ -13,8 +13,8 @@ data:
     - {class: RandomShift, pixels: 2}
     - FlipLeftRight
 batch_size: 64
-epochs: 10
+epochs: 14
 optimizer: {class: AdamW, weight_decay: 0.1}
 learning_rate: {base: 5e-3, warmup_epochs: 1, schedule: Polynomial}
-evaluation: {every_epochs: 10, monitor: top1_accuracy, batch_size: 128}
+evaluation: {every_epochs: 14, monitor: top1_accuracy, batch_size: 128}
 export: {checkpoint: latest}

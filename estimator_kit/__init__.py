@@ -1,6 +1,8 @@
 """A config-driven trainer on Google's `tf.estimator`. Importing the package does not load TensorFlow."""
 
 import importlib
+import os
+import platform
 from typing import Any
 
 __version__ = "0.1.0"
@@ -31,4 +33,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
+    if platform.machine() == "x86_64" and name != "run":  # someone else's program keeps TensorFlow's defaults
+        # TensorFlow leaves oneDNN off on processors without VNNI, where it speeds convolutions up too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     return getattr(importlib.import_module(f"estimator_kit.{_HOMES[name]}"), name)

@@ -123,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _load(verb: str) -> Any:
-    """Importing TensorFlow makes millions of lasting objects, which the garbage collector would scan again and again."""
+    """Importing TensorFlow makes many lasting objects, which the garbage collector would scan again and again."""
     gc.disable()
     try:
         return getattr(estimator_kit, _FUNCTIONS.get(verb, verb))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from estimator_kit.compat import tf
-from estimator_kit.errors import UserError
+from estimator_kit.errors import KitError, UserError
 
 gfile = tf.io.gfile
 StorageError = tf.errors.OpError
@@ -69,20 +69,32 @@ def partial_name(path: str) -> str:
 @contextlib.contextmanager
 def replacing(path: str, mode: str = "wb") -> Iterator[Any]:
     """A file that takes the place of `path` once it is whole: a reader or a kill never finds half of it."""
-    gfile.makedirs(os.path.dirname(path))
     partial = partial_name(path)
-    try:
-        with gfile.GFile(partial, mode) as file:
-            file.write(b"")  # GFile makes no file before the first write
-            yield file
-        gfile.rename(partial, path, overwrite=True)
-    finally:
-        remove(partial)
+    with writing(path):
+        gfile.makedirs(os.path.dirname(path))
+        try:
+            with gfile.GFile(partial, mode) as file:
+                file.write(b"")  # GFile makes no file before the first write
+                yield file
+            gfile.rename(partial, path, overwrite=True)
+        finally:
+            remove(partial)
 
 
 def write(path: str, content: bytes | str) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Explains a full disk, and a place that cannot be written to."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise KitError(f"Cannot write {path}: {reason(error)}.") from None
+    except (tf.errors.PermissionDeniedError, tf.errors.FailedPreconditionError, tf.errors.AlreadyExistsError) as error:
+        raise UserError(f"Cannot write to {path}: {reason(error)}. Choose another place.") from None
 
 
 def reason(error: Exception) -> str:
@@ -118,7 +130,7 @@ def files_under(folder: str) -> list[str]:
 
 def move(source: str, target: str, last: str = "") -> None:
     """Moves a file, or a folder file by file with `last` at the end: a bucket has no folder rename."""
-    if not gfile.isdir(source):
+    if not gfile.isdir(source) or os.path.islink(source):
         gfile.makedirs(os.path.dirname(target))
         gfile.rename(source, target, overwrite=True)
         return
@@ -131,5 +143,5 @@ def remove(path: str) -> None:
     """Removes a file or a folder, if it is still there."""
     try:
         gfile.rmtree(path) if gfile.isdir(path) else gfile.remove(path)
-    except tf.errors.NotFoundError:
+    except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
         return

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-import estimator_kit.compat  # noqa: F401
+from estimator_kit import train  # noqa: F401  (loads TensorFlow as the kit's users get it)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

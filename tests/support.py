@@ -1,5 +1,6 @@
 """Helpers that many test files share."""
 
+import atexit
 import json
 import subprocess
 import sys
@@ -78,7 +79,9 @@ def config_file(folder, config=TOY):
 
 def start(*arguments, **options):
     command = [sys.executable, "-m", "estimator_kit", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    atexit.register(process.kill)  # in case its test fails first
+    return process
 
 
 def finish(process, status=0):

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import os
-import platform
 import sys
 import tempfile
 import warnings
@@ -36,9 +35,6 @@ def tensorflow_settings() -> Iterator[None]:
 
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on processors without VNNI, where it speeds convolutions up too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # tensorflow_hub imports it
     warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")  # tf.distribute causes it
     with contextlib.nullcontext() if is_verbose() else _native_stderr_held():

@@ -36,11 +36,11 @@ class Inference:
             self._rows = rows_to_score(experiment.model, outputs, self._batch, with_losses=not serving)
             self._initial_values = {name: variable.initial_value for name, variable in weights.variables.items()}
             self._initialize = tf.group([variable.initializer for variable in weights.variables.values()])
-        self.variables = weights.variables
+        self.variables, self._unused = weights.variables, experiment.model.unexported if serving else ()
         self._session = tf1.Session(graph=graph, config=hardware.session_config())
 
     def restore(self, prefix: str) -> None:
-        values = tensors.weights_for(self.variables, prefix)
+        values = tensors.weights_for(self.variables, prefix, self._unused)
         self._session.run(self._initialize, {tensor: values[name] for name, tensor in self._initial_values.items()})
 
     def __call__(self, batch: Arrays) -> Arrays:

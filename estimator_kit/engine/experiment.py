@@ -125,7 +125,8 @@ class Experiment:
             return "external" if evaluation.mode == "inline" and "evaluator" in self.cluster.jobs else evaluation.mode
         if evaluation.split != VALIDATION:
             raise UserError(
-                f"evaluation.split: there is no split '{evaluation.split}'. {suggest(evaluation.split, self.facts.counts)}"
+                f"evaluation.split: there is no split '{evaluation.split}'. "
+                f"{suggest(evaluation.split, self.facts.counts)}"
             )
         return "none"
 

@@ -32,9 +32,11 @@ class Exporter:
             raise UserError(f"--output: {folder} holds other files, such as {foreign[0]}. Give a new or empty folder.")
         partial = files.partial_name(folder)
         try:
-            eagerly(lambda: self._write(checkpoint, partial))
-            files.remove(os.path.join(folder, MODULE_MARKER))
-            files.move(partial, folder, last=MODULE_MARKER)
+            files.write(os.path.join(partial, MODULE_MARKER), b"")  # finds a bad place before the slow part
+            with files.writing(folder):
+                eagerly(lambda: self._write(checkpoint, partial))
+                files.remove(os.path.join(folder, MODULE_MARKER))
+                files.move(partial, folder, last=MODULE_MARKER)
         finally:
             files.remove(partial)
         return folder

@@ -80,7 +80,8 @@ def feature_source(
             os.makedirs(os.path.dirname(path), exist_ok=True)
             if needed > (free := shutil.disk_usage(os.path.dirname(path)).free) * 0.9:
                 raise UserError(
-                    f"The features need {needed / 2**30:.1f} GB, and {os.path.dirname(path)} has {free / 2**30:.1f} GB free. "
+                    f"The features need {needed / 2**30:.1f} GB, "
+                    f"and {os.path.dirname(path)} has {free / 2**30:.1f} GB free. "
                     "Free some, lower model.max_features, list fewer model.endpoints, or set XDG_CACHE_HOME."
                 )
             log.info("Keeping %.1f GB of features in %s.", needed / 2**30, path)

@@ -50,7 +50,8 @@ class Member:
         path = absolute(os.fspath(folder))
         if not files.gfile.exists(os.path.join(path, MODULE_DESCRIPTION)):
             raise UserError(
-                f"--module: {path} has no {MODULE_DESCRIPTION}. Give the export of a model class, such as RUN/export/hub/STEP."
+                f"--module: {path} has no {MODULE_DESCRIPTION}. Give the export of a model class, "
+                "such as RUN/export/hub/STEP."
             )
         described = check_format(files.read_json(os.path.join(path, MODULE_DESCRIPTION)), path)
         settings = described["config"] | {"train_steps": 0}
@@ -62,7 +63,8 @@ class Member:
         if fixed[0] != fixed[1] or config.data.transforms != exported.data.transforms:
             free = listing(f"model.{name}" for name in config.model.decision_options)
             raise UserError(
-                f"--set: a module's network and transforms are fixed. Of the model's options, only these can change: {free}."
+                "--set: a module's network and transforms are fixed. Of the model's options, "
+                f"only these can change: {free}."
             )
         try:
             module = tf.saved_model.load(path)
@@ -102,7 +104,8 @@ class Predictor:
         for other in self.members[1:]:
             if not self.model.averages_with(other.model):
                 raise UserError(
-                    f"These cannot be averaged: {self.model.name} of {listing(self.model.facts.labels)}, and {other.model.name} of {listing(other.model.facts.labels)}."
+                    f"These cannot be averaged: {self.model.name} of {listing(self.model.facts.labels)}, "
+                    f"and {other.model.name} of {listing(other.model.facts.labels)}."
                 )
 
     def __call__(self, **example: Any) -> Row:

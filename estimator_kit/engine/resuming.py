@@ -28,7 +28,7 @@ _WAYS_OUT = (
 )
 
 
-def check_resume(experiment: Experiment, step: int) -> bool:
+def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
     """Refuses what would mix two experiments in one run, and says what else changed. True if anything did."""
     run, config = experiment.run, experiment.config
     manifest = run.manifest()
@@ -47,7 +47,9 @@ def check_resume(experiment: Experiment, step: int) -> bool:
     if config.runtime.precision == saved["runtime/precision"]:
         experiment.precision = manifest["precision"]
     total = experiment.timeline.total_steps
-    stop = Steward(experiment).verdict().stop if run.is_done() else None
+    for record in run.records()[-1:]:
+        steward.require_monitored(record)
+    stop = steward.verdict().stop if run.is_done() else None
     idle = [text for key, text in changes.items() if patterns.matches(_STEERING, key)]
     if step > total or (idle and (step == total or stop)):
         state = (

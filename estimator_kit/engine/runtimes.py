@@ -41,7 +41,8 @@ def choose_strategy(config: Config, cluster: Cluster) -> str:
     if cluster.trainers[1:]:
         if runtime.strategy not in ("auto", "multi_worker") or runtime.replicas:
             raise UserError(
-                "TF_CONFIG names several trainers: set runtime.strategy to auto or multi_worker, without runtime.replicas."
+                "TF_CONFIG names several trainers: set runtime.strategy to auto or multi_worker, "
+                "without runtime.replicas."
             )
         return "multi_worker"
     if runtime.strategy == "multi_worker":

@@ -24,7 +24,7 @@ class Serving:
         self.signatures = {name: self._trace(fields, training=False) for name, fields in model.signatures().items()}
 
     def load(self, prefix: str) -> None:
-        for name, value in tensors.weights_for(self._weights.variables, prefix).items():
+        for name, value in tensors.weights_for(self._weights.variables, prefix, self.model.unexported).items():
             self._weights.variables[name].assign(value)
 
     def variable_names(self) -> list[str]:

@@ -47,6 +47,7 @@ class Steward:
         self.evaluator, self.exporter = tools_for(experiment)
         self._exports = self._config.export.checkpoint if experiment.model.can_export else "none"
         self._exported: list[int] = []
+        self._stop: Decision | None = None
         self._announced = max(self._run.steps_in("evals"), default=-1)
 
     def score_backlog(self) -> None:
@@ -56,8 +57,11 @@ class Steward:
     def score(self, step: int) -> None:
         """Scores a scheduled checkpoint. Its record is written last, so that a kill leaves nothing half done."""
         checkpoint = self._run.checkpoint(step)
+        note = self._run.checkpoints.note(step)
         record, details = self.evaluator.score(checkpoint)
-        self._require_monitored(record)
+        self.require_monitored(record)
+        if self._run.checkpoints.note(step) != note:  # the trainer removed it, or began another run, meanwhile
+            return
         if self._exports == "every":
             self._export(checkpoint)
         events = Events(self._run / "eval")
@@ -84,8 +88,9 @@ class Steward:
                     decay.reason,
                     decay.multiplier,
                 )
-        if stop and stop.step > self._announced:
+        if stop and stop != self._stop:
             log.info("Early stop at step %d: %s.", stop.step, stop.reason)
+        self._stop = stop
         self._announced = max([self._announced, *(record.step for record in records)])
         return Verdict(decays[-1].multiplier if decays else 1.0, stop)
 
@@ -118,7 +123,8 @@ class Steward:
         )
         if dropped := [step for step in unscored if step not in kept]:
             log.warning(
-                "Dropped the checkpoint of step %s unscored: more than %d (checkpoint.max_unscored) wait for an evaluator.",
+                "Dropped the checkpoint of step %s unscored: "
+                "more than %d (checkpoint.max_unscored) wait for an evaluator.",
                 listing(dropped),
                 settings.max_unscored,
             )
@@ -157,7 +163,7 @@ class Steward:
             log.info("Exported step %d to %s", checkpoint.step, self.exporter.export(checkpoint))
         return self._run.export_folder(checkpoint.name)
 
-    def _require_monitored(self, record: Record) -> None:
+    def require_monitored(self, record: Record) -> None:
         for monitor in vars(self._experiment.monitors).values():
             if monitor.name not in record.metrics:
                 raise UserError(

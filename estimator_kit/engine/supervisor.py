@@ -155,10 +155,11 @@ class Supervisor(tf1.train.CheckpointSaverHook):
             )
             self._graph.save(session, checkpoints.prefix(step))
             checkpoints.write_index()
-        except files.StorageError as error:
+        except (files.StorageError, KitError) as error:
             checkpoints.remove(step)
             raise KitError(
-                f"Could not save step {step}: {files.reason(error)}. Earlier checkpoints are whole. {self._signals.advice}"
+                f"Could not save step {step}: {files.reason(error)}. Earlier checkpoints are whole. "
+                f"{self._signals.advice}"
             ) from None
         self._saved_at = time.monotonic()
 

@@ -60,6 +60,11 @@ class Trainer:
         if not self._is_chief:
             self.experiment.cluster.wait_for_chief()
             return
+        warm_start = self.experiment.config.checkpoint.warm_start
+        if warm_start and f"{warm_start.checkpoint_path}/".startswith(f"{self.run.path}/"):
+            raise UserError(
+                f"--fresh would move the warm start's source out of {self.run.path}. Choose another --model_dir."
+            )
         if self.run.checkpoints.steps():
             self._rehearse()
         if moved := self.run.move_aside():
@@ -69,6 +74,7 @@ class Trainer:
     def resume(self) -> None:
         """Checks the config against what the directory holds, and repairs what a kill has left."""
         run = self.run
+        run.require_own()
         self._step, damaged = recovery.find_resume_step(run)
         if self._step is not None:
             if not run.exists():
@@ -76,7 +82,7 @@ class Trainer:
                     f"{run.path} holds checkpoints that the kit did not make (there is no run.json). Choose another "
                     f"--model_dir, with --set checkpoint.warm_start.checkpoint_path={run.path} to start from them."
                 )
-            self._edited = check_resume(self.experiment, self._step)
+            self._edited = check_resume(self.experiment, self.steward, self._step)
             left = self.experiment.timeline.total_steps - self._step
             finished = run.is_done() and not damaged and (not self._edited or self.steward.verdict().stop)
             self.steps_left = None if finished or left <= 0 else left
@@ -87,7 +93,7 @@ class Trainer:
         """Makes the Estimator, and reads the data so that a bad file is found now."""
         experiment, warm_start = self.experiment, self.experiment.config.checkpoint.warm_start
         hardware.reuse_freed_memory()
-        self._starter = Starter(warm_start) if warm_start and self._step is None else None
+        self._starter = Starter(warm_start, experiment.chain.normalizes) if warm_start and self._step is None else None
         built = build_estimator(experiment, [*hooks, Supervisor(self, release_at_end)], self._starter)
         if experiment.data.splits:
             experiment.loaders.training()

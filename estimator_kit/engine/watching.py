@@ -6,23 +6,27 @@ import time
 from typing import Any
 
 from estimator_kit import files
-from estimator_kit.config.reading import Overrides
+from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.engine import hardware, preparing
+from estimator_kit.engine.cluster import START_SECONDS
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.signals import Signals
 from estimator_kit.engine.steward import Result, Steward
 from estimator_kit.errors import KitError, UserError
 from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.run_dir.lock import has_trainer
 from estimator_kit.run_dir.tensors import DamagedCheckpoint
 
 log = logging.getLogger(__name__)
 
 
 class Watcher:
-    def __init__(self, run: RunDir, overrides: Overrides, timeout: float | None, expected: str | None = None) -> None:
-        """`expected` is the resolved config of the trainer to wait for, if it is known."""
-        self._expected = expected
+    def __init__(
+        self, run: RunDir, overrides: Overrides, timeout: float | None, expected: dict[str, Any] | None = None
+    ) -> None:
+        """`expected` holds top-level settings of the trainer to wait for, if any are known."""
+        self._expected = expected or {}
         self._run, self._overrides, self._timeout = run, overrides, math.inf if timeout is None else timeout
         self._described: Any = None
         self._steward: Steward | None = None
@@ -33,12 +37,15 @@ class Watcher:
         run = self._run
         hardware.reuse_freed_memory()
         with Signals("Run the same command again to carry on.").handled(), LogFile().collecting() as log_file:
-            while not run.exists() or self._expected not in (None, files.read_text(run.config_file)):
+            while not run.exists():
                 self._wait(f"a trainer to start in {run.path}")
+            while not self._expected.items() <= read_layers(run.config_file)[0].items():
+                self._wait(f"a trainer with {self._expected} to start in {run.path}", at_most=START_SECONDS)
             while True:
                 steward = self._current_steward()
                 log_file.open(run / "evaluate.log")
-                done = run.is_done()  # read before the backlog, which is complete once the marker is there
+                # Read before the backlog, which is then complete. A starting trainer may be about to extend the run.
+                done = run.is_done() and not has_trainer(run.path) and run.is_done()
                 backlog = [step for step in run.unscored() if self._identity(step) not in self._damaged]
                 if backlog:
                     self._score(steward, backlog[0], caught_up=not (backlog[1:] or done))
@@ -86,12 +93,12 @@ class Watcher:
             self._steward, self._described = Steward(experiment), described
         return self._steward
 
-    def _wait(self, what: str) -> None:
+    def _wait(self, what: str, at_most: float = math.inf) -> None:
         if not self._waiting or self._waiting[0] != what:
             log.info("Waiting for %s.", what)
             self._waiting = what, time.monotonic()
-        if time.monotonic() - self._waiting[1] >= self._timeout:
-            raise KitError(f"Gave up after {self._timeout:g} s of waiting for {what}.")
+        if time.monotonic() - self._waiting[1] >= (limit := min(self._timeout, at_most)):
+            raise KitError(f"Gave up after {limit:g} s of waiting for {what}.")
         time.sleep(0.2 if files.is_local(self._run.path) else min(10, self._timeout))
 
 
@@ -103,12 +110,20 @@ def _require_same_evaluation(experiment: Experiment, trainers: Experiment) -> No
             f"{trainers.run.path} schedules no evaluations. Train with evaluation.mode: external and validation data."
         )
     seen = [
-        (each.model.plain(), each.chain, each.evaluation_limit, each.config.evaluation.split)
+        (
+            each.model.plain(),
+            each.chain,
+            each.evaluation_limit,
+            each.config.evaluation.split,
+            each.monitors,
+            each.config.checkpoint,
+        )
         for each in (experiment, trainers)
     ]
     found = preparing.fingerprints({name: source for name, source in experiment.data.splits.items() if name == split})
     if seen[0] != seen[1] or found.get(split) != trainers.facts.fingerprints.get(split):
         raise UserError(
-            f"--watch must score what the trainer was configured with, but the model, the transforms or the files of '{split}' "
+            "--watch must score what the trainer was configured with, but the model, "
+            f"the transforms or the files of '{split}' "
             "differ. To score other data, run evaluate without --watch."
         )

@@ -1,6 +1,6 @@
 """The base of data classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -38,8 +38,8 @@ class Data(Component):
         """New examples to predict for, which need no labels."""
         raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")
 
-    def labels_beside(self, path: str) -> list[str]:
-        """Where the true labels of the examples at `path` are, which predictions must not replace."""
+    def labels_near(self, paths: Sequence[str]) -> list[str]:
+        """Where true labels are, for these files and for the run's, which predictions must not replace."""
         return []
 
     def input_functions(self) -> dict[str, Callable[..., Any]]:

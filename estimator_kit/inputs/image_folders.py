@@ -19,7 +19,15 @@ class ImageFolders(RootedData):
     labelled: bool | None = None
 
     def prepare(self) -> Prepared:
-        paths = self.split_paths()
+        paths, root = self.split_paths(), self.folder()
+        others = set(folders.subfolders(root)) - {path for own in paths.values() for path in own}
+        if (
+            not self.splits
+            and paths[TRAIN] != [root]
+            and not folders.subfolders(paths[TRAIN][0])
+            and any(map(folders.images_under, others))
+        ):
+            paths = {TRAIN: [root]}  # `train` is a class here, the kind that runs on rails
         found = {split: [pair for folder in own for pair in self._images(folder)] for split, own in paths.items()}
         labelled = any(label for _, label in found[TRAIN]) if self.labelled is None else self.labelled
         if labelled and not self.splits and "test" in found and not any(label for _, label in found["test"]):

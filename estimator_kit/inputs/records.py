@@ -67,7 +67,8 @@ class Records(HoldoutData):
         for paths in found.values():
             if len(paths) != int(_SHARD.fullmatch(paths[0])[2]):  # type: ignore[index]
                 raise UserError(
-                    f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. To use a part, list it under data.splits."
+                    f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. "
+                    "To use a part, list it under data.splits."
                 )
         if not found:
             raise UserError(f"{root} holds no shards named like train-00000-of-00008. Name others under data.splits.")
@@ -99,7 +100,8 @@ class Records(HoldoutData):
                 example["label"] = values[0] - self.first_label
                 if not 0 <= example["label"] < classes:
                     raise UserError(
-                        f"{where} has the label {values[0]}, outside {classes} classes from {self.first_label}. Set data.first_label or data.classes."
+                        f"{where} has the label {values[0]}, outside {classes} classes from {self.first_label}. "
+                        "Set data.first_label or data.classes."
                     )
             elif key.startswith(_ARRAY):
                 example[key.removeprefix(_ARRAY)] = np.load(io.BytesIO(zlib.decompress(values[0])), allow_pickle=False)

@@ -23,7 +23,7 @@ Features = dict[str, Sequence[Any]]
 
 
 def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example]) -> Source:
-    """`decode` gets a record's features and its place. Memory holds one offset for each block, and a window of blocks."""
+    """`decode` gets a record's features and its place. Memory holds each block's offset, and a window of blocks."""
     counts, offsets = zip(*map(_index, paths), strict=True)
     firsts = np.cumsum([0, *counts]).tolist()
 

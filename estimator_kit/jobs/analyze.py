@@ -32,7 +32,8 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
     chosen, experiment = run.choose(checkpoint), Experiment.reopen(run, overrides)
     if not (isinstance(experiment.model, ResnetUnet) and experiment.model.is_binary):
         raise UserError(
-            f"analyze is for segmenters of two classes; {run.path} has {experiment.model.name} of {len(experiment.facts.labels)}."
+            "analyze is for segmenters of two classes; "
+            f"{run.path} has {experiment.model.name} of {len(experiment.facts.labels)}."
         )
     search = ThresholdSearch()
     record, _ = Steward(experiment).evaluator.score(chosen, also=[search])

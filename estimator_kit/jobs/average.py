@@ -19,11 +19,12 @@ def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: i
     """Averages the named checkpoints, the `last` few, or all. `evaluate` and `export` then take `average`."""
     run = RunDir(model_dir)
     run.manifest()
-    if last is not None and (checkpoints or not 0 < last <= len(run.checkpoints.steps())):
+    trained = [step for step in run.checkpoints.steps() if step]  # step 0 is a warm start's, and untrained
+    if last is not None and (checkpoints or not 0 < last <= len(trained)):
         raise UserError(
-            f"--last {last}: give it without --checkpoints, and at most the {len(run.checkpoints.steps())} that the run has."
+            f"--last {last}: give it without --checkpoints, and at most the {len(trained)} that the run has."
         )
-    steps = sorted({run.choose(which).step for which in checkpoints or run.checkpoints.steps()[-(last or 0) :]})
+    steps = sorted({run.choose(which).step for which in checkpoints or trained[-(last or 0) :]})
     if len(steps) < 2:
         raise UserError(f"Averaging needs at least two checkpoints, but got: {listing(steps)}.")
 

@@ -66,7 +66,7 @@ def inspect(
         shapes = _model_shapes(experiment)
         found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
         if warm_start := experiment.config.checkpoint.warm_start:
-            found["warm_start"] = make_plan(warm_start, shapes).report()
+            found["warm_start"] = make_plan(warm_start, shapes, experiment.chain.normalizes).report()
         if batches:
             found["batches"] = absolute(os.fspath(batches))
             files.write(found["batches"], encode_png(_sheet(experiment)))

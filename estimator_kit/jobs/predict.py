@@ -44,13 +44,18 @@ def predict(
     if runs := several(model_dir):
         experiment = Experiment.reopen(RunDir(runs[0]), overrides)
         if experiment.model.has_own_model_fn:
+            if runs[1:] or several(checkpoint)[1:] or several(module) or several(gate):
+                raise UserError(
+                    "A model with its own model_fn predicts alone: give one --model_dir and one --checkpoint."
+                )
+            _require_harmless(target, source_path, [source_path], [])
             chosen = experiment.run.choose(several(checkpoint)[0])
             count = writers.write_table(target, predictions_of_own_model_fn(experiment, chosen, source_path))
             return _done(chosen.step, count, target)
 
     predictor = Predictor(model_dir, checkpoint, overrides, module=module)
     source = predictor.open(source_path)
-    _require_harmless(target, source.files, predictor.config.data.labels_beside(source_path))
+    _require_harmless(target, source_path, source.files, predictor.config.data.labels_near(source.files))
     results = predictor.over(source)
     if several(gate):
         results = _gated(results, _gatekeeper(several(gate), predictor).over(source))
@@ -77,9 +82,13 @@ def _gated(
         yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}
 
 
-def _require_harmless(target: str, inputs: Sequence[str], labels: Sequence[str]) -> None:
-    folders = {os.path.dirname(path) for path in inputs}
-    if os.path.realpath(target) in map(os.path.realpath, [*folders, *inputs[:1], *labels]):
+def _require_harmless(target: str, source: str, inputs: Sequence[str], labels: Sequence[str]) -> None:
+    """Predictions must not land in a folder from which the inputs are read, or on the true labels."""
+    real, folders = os.path.realpath(target), {os.path.realpath(os.path.dirname(path)) for path in inputs}
+    top = os.path.realpath(source)
+    if real in {*folders, *map(os.path.realpath, [*inputs[:1], *labels])} or (
+        any(folder.startswith(f"{real}/") for folder in folders) and f"{real}/".startswith(f"{top}/")
+    ):
         raise UserError(f"--output: {target} holds your data, which predictions could replace. Choose another place.")
 
 

@@ -5,9 +5,11 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from estimator_kit.config.loading import config_text, load_config
+from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
+from estimator_kit.config.schema import Config
 from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.estimators import Built
 from estimator_kit.engine.experiment import Experiment
@@ -79,7 +81,12 @@ def _evaluator_task(source: ConfigSource, run: RunDir, overrides: Overrides, fre
     if fresh:
         cluster.wait_for_chief()
     with cluster.watched(config.runtime.peer_timeout_seconds, run.is_done, peers=cluster.trainers[:1]):
-        return Watcher(run, (), None, expected=config_text(config)).follow()
+        return Watcher(run, (), None, expected=_shape_of(config)).follow()
+
+
+def _shape_of(config: Config) -> dict[str, Any]:
+    """The settings that tell one run from an earlier one, and that every machine resolves alike."""
+    return {key: value for key, value in config.plain().items() if key in ("train_steps", "epochs", "seed")}
 
 
 def _summary(result: Result) -> str:

@@ -36,6 +36,8 @@ class Model(Component):
     """The transforms whose stack of pictures it takes; None stands for a single image."""
     exports_endpoints: ClassVar[bool] = False
     """Whether its export takes single pictures, and returns the network's features."""
+    unexported: ClassVar[tuple[str, ...]] = ()
+    """The starts of the names of variables that its export does without."""
     trains_itself: ClassVar[bool] = False
     """Whether its own `model_fn` ignores the config's optimiser, rate, update and precision."""
     decision_options: ClassVar[tuple[str, ...]] = ()

@@ -58,7 +58,8 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 
 def _mirrored(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
     """Keras would keep batch statistics apart on each replica; the kit writes the same ones to all."""
-    return create(**options | {"synchronization": tf.VariableSynchronization.AUTO})
+    plain = {"synchronization": tf.VariableSynchronization.AUTO, "aggregation": tf.VariableAggregation.NONE}
+    return create(**options | plain)
 
 
 def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:

@@ -44,6 +44,8 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
             patches = tf.matmul(choose[None], tf.reshape(x, [-1, height * width, channels]))
             rows = tf.matmul(tf.reshape(patches, [-1, tall * wide * channels]), tf.reshape(kernel, [-1, filters]))
             return tf.reshape(rows, [-1, *windows.shape[:2], filters])
+    if tall * wide == 1 and stride > 1 and channels % 8:  # oneDNN can get this one's gradient wrong
+        x, stride = x[:, ::stride, ::stride], 1
     padding = "SAME" if stride == 1 or tall * wide == 1 else "VALID"
     if padding == "VALID":
         x = tf.pad(x, [[0, 0], *margins, [0, 0]])

@@ -40,7 +40,7 @@ class LogFile(logging.Handler):
         if self._path:
             self._written = time.monotonic()
             with contextlib.suppress(
-                files.StorageError
+                files.StorageError, KitError
             ):  # on a full disk, the checkpoint's failure is the one to report
                 files.write(self._path, bytes(self._text))
 

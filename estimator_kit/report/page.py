@@ -18,8 +18,10 @@ from estimator_kit.run_dir.records import Monitor, Record
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.6em; font-size: 1.15em } svg { width: 100%; height: auto }
-table { border-collapse: collapse } td, th { padding: .15em 1.4em .15em 0; text-align: left; border-bottom: 1px solid #e4e7eb }
-figure { display: inline-block; width: 156px; margin: 0 14px 10px 0; vertical-align: top; font-size: 12px; overflow-wrap: anywhere }
+table { border-collapse: collapse }
+td, th { padding: .15em 1.4em .15em 0; text-align: left; border-bottom: 1px solid #e4e7eb }
+figure { display: inline-block; width: 156px; margin: 0 14px 10px 0; vertical-align: top }
+figcaption { font-size: 12px; overflow-wrap: anywhere }
 figure img { width: 100% } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
 """
 _MOST_METRICS = 5
@@ -46,7 +48,8 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
     if best:
         scored = f"{best.examples:,} examples" if best.examples else "the examples"
         parts.append(
-            f"<p>The best checkpoint by {escape(monitor.name)} is step {best.step}, on {scored} of '{escape(best.split)}'.</p>"
+            f"<p>The best checkpoint by {escape(monitor.name)} is step {best.step}, "
+            f"on {scored} of '{escape(best.split)}'.</p>"
         )
         parts.append(_table(["metric", "value"], best.metrics.items()))
     if panels := _panels(run, monitor):
@@ -85,7 +88,8 @@ def _section(section: dict[str, Any], step: int) -> str:
     if "rows" in section:
         return heading + _table(section["columns"], section["rows"])
     figures = [
-        f'<figure><img alt="" src="data:image/png;base64,{escape(png)}"><figcaption>{escape(caption)}</figcaption></figure>'
+        '<figure><img alt="" '
+        f'src="data:image/png;base64,{escape(png)}"><figcaption>{escape(caption)}</figcaption></figure>'
         for caption, png in section["pictures"]
     ]
     return heading + "".join(figures) if figures else ""

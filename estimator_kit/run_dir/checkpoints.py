@@ -8,7 +8,7 @@ from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.run_dir.records import Checkpoint
 
-_FILE = re.compile(r"model\.ckpt-(\d+)([._].*)")
+_FILE = re.compile(r"model\.ckpt-(\d+)(_temp(_\w+)?|\.(index|json|meta|data-\d+-of-\d+)(\.tempstate\d+)?)")
 
 
 class Checkpoints:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 from typing import Any
 
 from estimator_kit import files
@@ -10,7 +11,6 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.options import absolute
 from estimator_kit.run_dir import decisions
 from estimator_kit.run_dir.checkpoints import Checkpoints
-from estimator_kit.run_dir.lock import LOCK_FILE
 from estimator_kit.run_dir.records import Monitor, Record
 
 FORMAT = 1
@@ -18,6 +18,10 @@ MODULE_MARKER = "saved_model.pb"
 MODULE_DESCRIPTION = "assets.extra/estimator_kit.json"
 """Where a module keeps what `predict --module` needs. Loading the module itself needs none of it."""
 AVERAGE = "average"
+_OWN = re.compile(
+    r"config\.yaml|(run|warm_start)\.json|checkpoint|model\.ckpt-.*|events\.out\..*|(train|evaluate)\.log|report\.html|"
+    r"TRAINING_IS_DONE|evals?|details|export|average|analysis|set_aside|plugins|tpu"
+)
 Folder = str | os.PathLike[str]
 
 
@@ -42,7 +46,16 @@ class RunDir:
         return os.path.join(self.path, name)
 
     def exists(self) -> bool:
-        return files.gfile.exists(self.manifest_file)
+        return files.gfile.exists(self.manifest_file) and files.gfile.exists(self.config_file)
+
+    def require_own(self) -> None:
+        """Refuses a folder in which training would replace someone else's files."""
+        taken = [name for name in ("config.yaml", "report.html", "train.log") if name in files.names_in(self.path)]
+        if taken and not files.gfile.exists(self.manifest_file):
+            raise UserError(
+                f"{self.path} is no run directory, and training would replace its {taken[0]}. "
+                "Choose another --model_dir."
+            )
 
     def manifest(self) -> dict[str, Any]:
         if not self.exists():
@@ -52,8 +65,8 @@ class RunDir:
         return check_format(files.read_json(self.manifest_file), self.path)
 
     def describe(self, config_text: str, manifest: dict[str, Any]) -> None:
-        files.write(self.config_file, config_text)
         files.write_json(self.manifest_file, {"format": FORMAT, **manifest})
+        files.write(self.config_file, config_text)
 
     def is_done(self) -> bool:
         return files.gfile.exists(self._done_file)
@@ -107,7 +120,8 @@ class RunDir:
         step = best.step if best else steps[-1] if word in ("best", "latest") else int(word) if word.isdecimal() else -1
         if step not in steps:
             raise UserError(
-                f"--checkpoint: {self.path} has no '{which}'. Choose best, latest, average or a step: {listing(steps, 20)}."
+                f"--checkpoint: {self.path} has no '{which}'. Choose best, latest, average or a step: "
+                f"{listing(steps, 20)}."
             )
         return self.checkpoint(step)
 
@@ -124,8 +138,9 @@ class RunDir:
         return files.gfile.exists(os.path.join(self.export_folder(name), MODULE_MARKER))
 
     def move_aside(self) -> str | None:
-        """Empties the directory into `PATH.old-N`, keeping the lock. Returns that path if there was anything."""
-        names = [name for name in files.names_in(self.path) if name != LOCK_FILE]
+        """Moves the run's own files to `PATH.old-N`. Returns that path if there were any."""
+        is_run = self.exists() or self.checkpoints.files()
+        names = [name for name in files.names_in(self.path) if is_run and _OWN.fullmatch(name)]
         target = unused_path(f"{self.path}.old")
         for name in sorted(names, key=lambda name: name == "run.json"):
             files.move(self / name, os.path.join(target, name))

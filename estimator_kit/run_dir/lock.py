@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterator
 
 from estimator_kit import files
-from estimator_kit.errors import UserError
+from estimator_kit.errors import KitError, UserError
 
 LOCK_FILE = ".lock"
 LEASE_SECONDS = 30.0
@@ -20,6 +20,19 @@ log = logging.getLogger(__name__)
 
 def trainer_lock(folder: str) -> contextlib.AbstractContextManager[None]:
     return _system_lock(folder) if files.is_local(folder) else _lease(folder)
+
+
+def has_trainer(folder: str) -> bool:
+    """Whether a trainer has said that it is at work. On a local disk, a killed one does not count."""
+    path = os.path.join(folder, LOCK_FILE)
+    if not files.is_local(folder) or not os.path.exists(path):
+        return files.gfile.exists(path)
+    with open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _taken(folder: str) -> UserError:
@@ -35,10 +48,13 @@ def _system_lock(folder: str) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to the run directory {folder}: {error.strerror}.") from None
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _taken(folder) from None
+        for _ in range(10):  # `has_trainer` holds it for an instant
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.02)
+        else:
+            raise _taken(folder)
         yield
     finally:
         os.close(descriptor)
@@ -68,7 +84,7 @@ def _lease(folder: str) -> Iterator[None]:
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 6):
-            with contextlib.suppress(files.StorageError):  # the next attempt is still in time
+            with contextlib.suppress(files.StorageError, KitError):  # the next attempt is still in time
                 files.write(path, f"{owner} {time.time()}")
 
     renewer = threading.Thread(target=renew, daemon=True)

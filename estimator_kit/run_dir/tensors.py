@@ -66,9 +66,9 @@ def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
         }
 
 
-def weights_for(variables: dict[str, tf.Variable], prefix: str) -> dict[str, np.ndarray]:
-    """`evaluated_weights`, provided that they are exactly this network's."""
-    values = evaluated_weights(prefix)
+def weights_for(variables: dict[str, tf.Variable], prefix: str, without: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
+    """`evaluated_weights`, less names that start as in `without`, if they are exactly this network's."""
+    values = {name: value for name, value in evaluated_weights(prefix).items() if not name.startswith(without)}
     shapes = [{name: tuple(each.shape) for name, each in side.items()} for side in (variables, values)]
     if differing := [name for name in shapes[0] | shapes[1] if shapes[0].get(name) != shapes[1].get(name)]:
         raise UserError(

@@ -89,6 +89,10 @@ class Chain:
     def changes(self, size: Sequence[int] | None = None) -> bool:
         return any(transform.changes(size) for transform in self.transforms)
 
+    @property
+    def normalizes(self) -> bool:
+        return any(transform.normalizes for transform in self.transforms)
+
     def unstacked(self) -> "Chain":
         kept: list[Transform] = []
         for transform in self.transforms:

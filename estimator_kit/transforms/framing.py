@@ -145,7 +145,7 @@ class RandomCrop(Transform):
 
 @register
 class Pad(CentralCrop):
-    """Mirrors the picture outwards to `size`; a larger one is cropped at random in training, and stays whole in evaluation.
+    """Mirrors the picture outwards to `size`. A larger one is cropped in training, and stays whole in evaluation.
 
     With `min_padding`, training places it at random, at least that far from each edge.
     """

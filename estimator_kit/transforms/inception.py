@@ -29,7 +29,7 @@ class InceptionCrop(Transform):
 
 @register
 class InceptionPreprocess(Transform):
-    """`InceptionCrop`, resize, flip, and brightness and saturation in either order. Evaluation takes the middle 87.5%."""
+    """`InceptionCrop`, resize, flip, brightness and saturation. Evaluation takes the middle 87.5%."""
 
     reads_pixels = True
 

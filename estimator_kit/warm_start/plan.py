@@ -35,7 +35,8 @@ class Plan:
         return {"source": self.source.place, "loaded": self.loaded, "initial": self.initial, "unused": unused}
 
 
-def make_plan(settings: WarmStart, shapes: dict[str, Shape]) -> Plan:
+def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool) -> Plan:
+    """Where the transforms normalise the input, the source's normalisation is not loaded on top."""
     source, known = recognise(open_weights(settings.checkpoint_path))
     own = settings.names()
     known = None if own else known
@@ -52,7 +53,7 @@ def make_plan(settings: WarmStart, shapes: dict[str, Shape]) -> Plan:
     for name in selected:
         wanted = _source_name(name, names)
         found = wanted if wanted in source.shapes else source.aliases.get(wanted)
-        if found:
+        if found and not (input_is_normalized and _OPTIONAL.fullmatch(name)):
             theirs = tuple(source.shapes[found][axis] for axis in _axes(name, len(source.shapes[found]), transposed))
             loaded[name] = found
             if theirs != shapes[name]:

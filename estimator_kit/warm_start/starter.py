@@ -16,8 +16,8 @@ class Starter:
     checkpoint, which is filled once `model_fn` has shown what the variables are.
     """
 
-    def __init__(self, settings: WarmStart) -> None:
-        self._settings = settings
+    def __init__(self, settings: WarmStart, input_is_normalized: bool) -> None:
+        self._settings, self._input_is_normalized = settings, input_is_normalized
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
         self.estimator_settings = tf.estimator.WarmStartSettings(os.path.join(self._scratch.name, "weights"), [])
         self.plan: Plan | None = None
@@ -26,7 +26,9 @@ class Starter:
         """Chooses what to load into `variables`, moving averages included. Each replica calls it."""
         if self.plan is None:
             weights = {name: each for name, each in variables.items() if not name.endswith(tensors.AVERAGE)}
-            self.plan = make_plan(self._settings, {name: tuple(each.shape) for name, each in weights.items()})
+            self.plan = make_plan(
+                self._settings, {name: tuple(each.shape) for name, each in weights.items()}, self._input_is_normalized
+            )
             values = {}
             for name, variable in variables.items():
                 if (weight := name.removesuffix(tensors.AVERAGE)) in self.plan.loaded:

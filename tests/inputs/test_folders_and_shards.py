@@ -37,6 +37,12 @@ def test_class_folders_unlabelled_folders_and_what_lies_between(tmp_path):
     assert prepare("ImageFolders", tmp_path, labelled=False, holdout=0).splits["train"].read(2).keys() == {"image"}
 
 
+def test_a_class_called_train_is_no_split(tmp_path):
+    for name in ("bus/a.png", "train/a.png"):
+        save(tmp_path / name, PIXELS)
+    assert prepare("ImageFolders", tmp_path, holdout=0).labels == ["bus", "train"]
+
+
 def test_imagenet_shards_are_counted_and_checked(tmp_path):
     for shard in range(2):
         records = [{"image/encoded": encode_png(PIXELS + n), "image/class/label": 1 + n % 3} for n in range(40 + shard)]

@@ -10,7 +10,7 @@ import estimator_kit as kit
 from estimator_kit.compat import keras, tf
 from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import KitError, UserError
-from tests.support import TINY_UNET, train, write_pairs
+from tests.support import TINY_UNET, save, train, write_pairs
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +79,16 @@ def test_outputs_never_replace_other_files(trained):
     for folder in ("images", "masks"):
         with pytest.raises(UserError, match="could replace"):
             kit.predict(module=result.export, input=root, output=root / folder)
+
+
+def test_nested_inputs_are_safe_and_a_bad_place_is_explained(trained, tmp_path):
+    root, result = trained
+    for name in ("a/1.png", "b/2.png"):
+        save(tmp_path / name, np.zeros((8, 8), np.uint8))
+    for source, target in [(tmp_path, tmp_path), (f"{root}/images/*.png", root / "masks")]:
+        with pytest.raises(UserError, match="could replace"):
+            kit.predict(module=result.export, input=source, output=target)
+    with pytest.raises(UserError, match="Cannot write to"):
+        kit.predict(module=result.export, input=tmp_path / "a", output=tmp_path / "b/2.png")
+    with pytest.raises(UserError, match="Cannot write to"):
+        kit.export(result.model_dir, output=tmp_path / "b/2.png/module")

@@ -57,7 +57,7 @@ def test_predict_uses_what_analyze_found_and_scores_as_it_said(root, trained, tm
 
 
 def test_flips_ensembles_tiles_and_minimum_area(trained):
-    image = np.random.RandomState(0).uniform(0, 255, (160, 144, 3))
+    image = np.random.RandomState(0).uniform(0, 255, (192, 176, 3))
 
     def chances(*settings, checkpoint=20, image=image):
         return kit.Predictor(trained.model_dir, checkpoint, settings)(image=image)["probabilities"]
@@ -67,7 +67,7 @@ def test_flips_ensembles_tiles_and_minimum_area(trained):
         chances("model.flip_average=true"), (plain + chances(image=image[:, ::-1])[:, ::-1]) / 2, atol=1e-5
     )
     np.testing.assert_allclose(chances(checkpoint=[10, 20]), (plain + chances(checkpoint=10)) / 2, atol=1e-5)
-    np.testing.assert_allclose(chances("model.tile=96", "model.tile_overlap=48"), plain, atol=0.02)
+    np.testing.assert_allclose(chances("model.tile=128", "model.tile_overlap=64"), plain, atol=0.02)
     assert not kit.Predictor(module=trained.export, overrides=["model.min_area=99999"])(image=image)["mask"].any()
 
 
@@ -76,7 +76,8 @@ def test_a_gate_blanks_what_it_takes_for_empty(root, trained, tmp_path):
         gate = train(
             tmp_path / f"gate{threshold}",
             f"data.root={root}",
-            f"model={{class: EmptyMask, threshold: {threshold}, encoder: {{class: VGG, units: [1], width: 2, dense_units: 0}}}}",
+            "model={class: EmptyMask, encoder: {class: VGG, units: [1], width: 2, dense_units: 0}}",
+            f"model.threshold={threshold}",
             base=TINY_UNET,
         )
         kit.predict(module=trained.export, gate=gate.model_dir, input=root, output=tmp_path / "out")

@@ -150,6 +150,27 @@ def test_dry_run_and_fresh(run):
     assert RunDir(f"{run}.old-1").checkpoints.steps() == [5]
 
 
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_folder_that_is_no_run_keeps_its_files(tmp_path, fresh):
+    before = config_file(tmp_path).read_text()
+    with pytest.raises(UserError, match="would replace its config.yaml"):
+        train(tmp_path, fresh=fresh)
+    assert (tmp_path / "config.yaml").read_text() == before
+
+
+def test_pruning_and_fresh_leave_the_users_files(run):
+    run.mkdir()
+    own = [run / name for name in ("notes.txt", "model.ckpt-5.tar.gz")]
+    for path in own:
+        path.write_text("mine")
+    train(run, "checkpoint.keep=1")
+    assert all(path.exists() for path in own)
+    with pytest.raises(UserError, match="would move the warm start's source"):
+        train(run, f"checkpoint.warm_start.checkpoint_path={run}", fresh=True)
+    train(run, "train_steps=1", fresh=True)
+    assert own[0].exists()
+
+
 def test_profile_and_run_config(run):
     train(run, "runtime.run_config={save_summary_steps: 1}", profile=True)
     assert "MatMul" in (run / "train.log").read_text() and list(run.glob("plugins/profile/*/*.xplane.pb"))

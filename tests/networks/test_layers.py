@@ -19,6 +19,20 @@ def test_every_form_of_convolution_is_the_same_sum(batch, height, width, filters
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("size", "stride", "channels"), [(1, 2, 3), (1, 2, 4), (1, 2, 8), (1, 1, 3), (3, 2, 3), (7, 2, 3)]
+)
+def test_convolution_gradients_agree_with_float64(size, stride, channels):
+    random = np.random.RandomState(0)
+    values, found = [random.randn(4, 8, 8, channels), random.randn(size, size, channels, 8)], []
+    for dtype in ("float64", *["float32"] * 5):
+        x, kernel = (tf.Variable(each.astype(dtype)) for each in values)
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(layers._convolve(x, kernel, stride) ** 2)
+        found.append(tape.gradient(loss, kernel).numpy())
+    np.testing.assert_allclose(found[1:], [found[0]] * 5, atol=1e-4)
+
+
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     seeds = np.random.RandomState(0).randint(-(2**31), 2**31, 16).astype(np.int32)
     scope = Scope(Weights(), Pass(training=True, step_seed=tf.constant(5, tf.int64), example_seeds=tf.constant(seeds)))

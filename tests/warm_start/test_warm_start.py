@@ -95,6 +95,8 @@ def test_pytorch_resnets_need_only_their_name(tmp_path, run, monkeypatch):
         [found["encoder/input/mean"], found["encoder/input/deviation"]], [[25.5, 51, 102], [255, 255, 510]]
     )
     assert kit.inspect(config=TINY_UNET, overrides=settings)["warm_start"]["unused"] == ["fc.weight"]
+    rescaled = [*settings, "data.transforms=[Rescale]", "model.encoder.normalization=none"]
+    assert "encoder/input/mean" in kit.inspect(config=TINY_UNET, overrides=rescaled)["warm_start"]["initial"]
     save_file(torch_resnet(np.random.RandomState(0), second_unit=True), tmp_path / "model.safetensors")
     with pytest.raises(UserError, match="deeper network"):
         kit.inspect(config=TINY_UNET, overrides=settings)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Any
 
 import numpy as np
@@ -90,8 +92,10 @@ class ImageMasks(RootedData):
             return pictures.image_source({name: pair.image for name, pair in pairs.items()})
         return pictures.images_at(path)
 
-    def labels_beside(self, path: str) -> list[str]:
-        roots = [root for root in (path, os.path.dirname(path), self.root) if root and folders.child(root, self.images)]
+    def labels_near(self, paths: Sequence[str]) -> list[str]:
+        above = {str(parent) for path in paths[:1] for parent in PurePath(path).parents[:4]}
+        above |= {self.root, *folders.split_folders(self.root).values()} if self.root else set()
+        roots = [root for root in above if folders.child(root, self.images)]
         return list(filter(None, (folders.child(root, self.masks) for root in roots)))
 
     def _from_shards(self, paths: list[str]) -> Source:

@@ -43,7 +43,8 @@ class MaskValues:
         if mask.min() == _UNEXPLAINED:
             raise UserError(
                 f"{name} holds the values {listing(map(_written, np.unique(values)), 8)}, and the config does not "
-                f"explain {listing(map(_written, np.unique(values[mask == _UNEXPLAINED])), 8)}. Name each class's value "
+                f"explain {listing(map(_written, np.unique(values[mask == _UNEXPLAINED])), 8)}. "
+                "Name each class's value "
                 "under data.classes, or set data.void (pixels to ignore) or data.mask_threshold (foreground above it)."
             )
         return mask

@@ -60,6 +60,7 @@ class _PatchPuzzle(_Puzzle):
     """Each patch is embedded once; a head, which is not exported, reads the embeddings in some order."""
 
     stackers = ("Patches",)
+    unexported = ("head/",)
 
     embed_dim: Count = 1000
     head_units: Count = 4096

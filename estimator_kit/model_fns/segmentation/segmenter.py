@@ -135,7 +135,8 @@ class ResnetUnet(Model):
         if output.lower().endswith(".csv"):
             if not self.is_binary:
                 raise UserError(
-                    f"--output: a run-length table holds two classes, and this model has {len(self.facts.labels)}. Give a folder."
+                    f"--output: a run-length table holds two classes, and this model has {len(self.facts.labels)}. "
+                    "Give a folder."
                 )
             writers.write_table(
                 output, ({"id": example["id"], "rle_mask": run_length.encode(row["mask"])} for example, row in results)
