@@ -12,5 +12,5 @@ data:
         - {class: InceptionPreprocess, size: 32, min_area: 0.3}
         - {class: RandomGrey, probability: 0.3}
 batch_size: 64
-epochs: 4
+epochs: 3
 evaluation: {monitor: loss}

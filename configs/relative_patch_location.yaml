@@ -10,4 +10,4 @@ data:
     - {class: Resize, size: 42}
     - FlipLeftRight
     - {class: Patches, jitter: 2}
-epochs: 4
+epochs: 3

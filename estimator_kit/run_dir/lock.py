@@ -23,10 +23,14 @@ def trainer_lock(folder: str) -> contextlib.AbstractContextManager[None]:
 
 
 def has_trainer(folder: str) -> bool:
-    """Whether a trainer has said that it is at work. On a local disk, a killed one does not count."""
+    """Whether a live trainer holds the directory."""
     path = os.path.join(folder, LOCK_FILE)
-    if not files.is_local(folder) or not os.path.exists(path):
-        return files.gfile.exists(path)
+    try:
+        age = time.time() - files.gfile.stat(path).mtime_nsec / 1e9
+    except files.StorageError:
+        return False
+    if not files.is_local(folder):
+        return age < LEASE_SECONDS
     with open(path, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
