@@ -27,7 +27,7 @@ def logistic_regression(file):
 
 
 def main():
-    import estimator_kit as kit
+    from estimator_kit import train
     from estimator_kit.engine.experiment import Experiment
     from estimator_kit.run_dir.directory import RunDir
 
@@ -37,7 +37,7 @@ def main():
     flags = parser.parse_args()
     settings = {"data.root": flags.root, "model.hub_module": flags.module, "export.checkpoint": "none"}
     with tempfile.TemporaryDirectory() as scratch:
-        seconds, train = {}, kit.train
+        seconds = {}
         for fresh in (True, False):
             start = time.perf_counter()
             metrics = train(CONFIG, f"{scratch}/{fresh}", settings | {"model.fresh_augmentation": fresh}).metrics

@@ -31,6 +31,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "config":
+        return importlib.import_module("estimator_kit.config")
     if name not in _HOMES:
         raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
     if platform.machine() == "x86_64" and name != "run":  # someone else's program keeps TensorFlow's defaults

@@ -71,7 +71,7 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
 
 
 _FUNCTIONS = {"config": "resolve_config"}
-"""The verbs whose Python function has another name, because a subpackage or a keyword has theirs."""
+"""The function behind a verb that shares its name with a subpackage."""
 
 
 def _parser() -> argparse.ArgumentParser:

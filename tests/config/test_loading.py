@@ -108,7 +108,7 @@ def test_entry_points_register_classes(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: kit-plugin\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[estimator_kit]\nplugin = kit_plugin\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert kit.resolve_config(TOY, {"optimizer.class": "PluggedIn"})["optimizer"]["momentum"] == 0.9
+    assert kit.config(TOY, {"optimizer.class": "PluggedIn"})["optimizer"]["momentum"] == 0.9
 
 
 def test_two_modules_cannot_take_one_name():

@@ -52,7 +52,7 @@ def test_unchanged_functions_get_the_kits_jobs(tmp_path, run):
 )
 def test_a_setting_that_cannot_take_effect_is_refused(setting):
     with pytest.raises(UserError, match="cannot take effect|needs the number of examples"):
-        kit.resolve_config(OWN, [setting])
+        kit.config(OWN, [setting])
 
 
 @pytest.mark.skipif("ESTIMATOR_KIT_OTHER_PYTHON" not in os.environ, reason="needs the Python of the 2.15.1 stack")

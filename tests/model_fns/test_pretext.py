@@ -81,7 +81,7 @@ def test_equal_scores_are_no_free_hit_and_neighbours_vote():
 )
 def test_transforms_that_do_not_suit_the_task_are_refused(setting, message):
     with pytest.raises(UserError, match=message):
-        kit.resolve_config(ROOT / "configs/rotation.yaml", [setting])
+        kit.config(ROOT / "configs/rotation.yaml", [setting])
 
 
 @pytest.fixture(scope="module")

@@ -76,7 +76,7 @@ def test_moving_averages_warm_up_and_are_what_is_scored_and_served(run):
         hidden = (x @ w["body/kernel"] - w["body/norm/moving_mean"]) / np.sqrt(w["body/norm/moving_variance"] + 1e-5)
         return ((hidden * w["body/norm/gamma"] + w["body/norm/beta"]) @ w["head/kernel"] + w["head/bias"])[0]
 
-    held = kit.resolve_config(TOY) and kit.Data.model_validate(TOY["data"]).prepare().splits["validation"]
+    held = kit.Data.model_validate(TOY["data"]).prepare().splits["validation"]
     examples = [held.read(number) for number in range(len(held))]
     squares = [(forward(each["x"]) - each["y"]) ** 2 for each in examples]
     assert records(run)[-1].metrics["loss"] == pytest.approx(
