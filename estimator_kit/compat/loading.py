@@ -7,6 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
 
 from estimator_kit.errors import UserError
 
@@ -25,14 +26,9 @@ def check_version(version: str) -> None:
 @contextlib.contextmanager
 def tensorflow_settings() -> Iterator[None]:
     """Wraps the first import of TensorFlow. A variable that the user has set keeps its value."""
-    check_version(getattr(sys.modules.get("tensorflow"), "__version__", "") or importlib.metadata.version("tensorflow"))
-    if "tensorflow_hub" in sys.modules and "tensorflow" in sys.modules and not _legacy_keras_chosen():
-        raise _too_late("tensorflow_hub was imported")
-    if getattr(vars(sys.modules.get("tensorflow", os)).get("keras"), "__dict__", {}).get("Model") and (
-        not _legacy_keras_chosen()
-    ):
-        raise _too_late("tf.keras was used")
-
+    if loaded := sys.modules.get("tensorflow"):
+        _require_unbound_keras(loaded)
+    check_version(loaded.__version__ if loaded else importlib.metadata.version("tensorflow"))
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # tensorflow_hub imports it
@@ -45,15 +41,14 @@ def is_verbose() -> bool:
     return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
 
 
-def _legacy_keras_chosen() -> bool:
-    return os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
-
-
-def _too_late(event: str) -> UserError:
-    return UserError(
-        f"{event} before estimator_kit.compat, so it is bound to a Keras that Estimator cannot use. "
-        "Import estimator_kit.compat first, or set TF_USE_LEGACY_KERAS=1."
-    )
+def _require_unbound_keras(tensorflow: ModuleType) -> None:
+    """`tf.keras` is loaded on first use, and then stays the library that it was."""
+    used = "tensorflow_hub" in sys.modules or "Model" in vars(vars(tensorflow)["keras"])
+    if used and os.environ.get("TF_USE_LEGACY_KERAS") not in ("1", "true", "True"):
+        raise UserError(
+            "tensorflow_hub or tf.keras was used before estimator_kit.compat, and is bound to a Keras that Estimator "
+            "cannot use. Import estimator_kit.compat first, or set TF_USE_LEGACY_KERAS=1."
+        )
 
 
 @contextlib.contextmanager
