@@ -40,7 +40,7 @@ class Experiment:
         self.facts = facts or preparing.find_facts(config, self.data)
         self.model = config.model.given(self.facts)
         self.chain = preparing.find_chain(config, self.facts)
-        self.precision = config.runtime.precision
+        self.precision: str = config.runtime.precision
         if self.precision == "auto":
             on_tpu = config.runtime.strategy == "tpu" and config.runtime.use_tpu
             self.precision = "float32" if self.model.trains_itself else hardware.fastest_precision(on_tpu)

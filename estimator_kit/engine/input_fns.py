@@ -43,7 +43,7 @@ def evaluation_input(experiment: Experiment, split: str) -> Callable[..., Any]:
             raise UserError("A TPU needs examples of one size: end data.transforms with Resize or Crop.")
         replicas, hosts, host = _share(params, None)
         batches = pipeline.evaluation_batches(
-            loader, size // replicas, padded_to=evaluation_steps(experiment, split) * replicas
+            loader, size // replicas, padded_to=_batch_count(experiment, split) * replicas
         )
         return batches.shard(hosts, host)
 
@@ -54,8 +54,10 @@ def evaluation_steps(experiment: Experiment, split: str) -> int | None:
     """The number of batches, where Estimator has to be told it."""
     if experiment.config.data.input_functions():
         return experiment.config.evaluation.max_batches
-    if experiment.strategy != "tpu":
-        return None
+    return _batch_count(experiment, split) if experiment.strategy == "tpu" else None
+
+
+def _batch_count(experiment: Experiment, split: str) -> int:
     return -(
         -min(experiment.evaluation_limit or 2**62, len(experiment.source(split))) // experiment.evaluation_batch_size
     )

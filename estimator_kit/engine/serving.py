@@ -79,8 +79,8 @@ class Serving:
         for name, statistic in run.mean_statistics().items():
             move_towards(self._weights.variables[name], statistic.value, 1 - statistic.momentum)
         for name in model.pictures if chain.changes() else ():
-            rows = {name: predictions[name], FRAMES: batch[FRAMES]}
-            predictions |= _each(lambda row, name=name: {name: chain.undo(row[name], row[FRAMES])}, rows)
+            rows = {"picture": predictions[name], FRAMES: batch[FRAMES]}
+            predictions[name] = _each(lambda row: {"whole": chain.undo(row["picture"], row[FRAMES])}, rows)["whole"]
         return model.served(predictions)
 
 

@@ -37,7 +37,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         self._cadence, self._total = Cadence.of(trainer.experiment), trainer.experiment.timeline.total_steps
         self._is_chief = trainer.experiment.cluster.is_chief
         self._coordinator: Any = None
-        self.ended = False
+        self._step, self.ended = 0, False
 
     def lost_session(self) -> bool:
         """Whether Estimator has given the session up, to make a new one."""

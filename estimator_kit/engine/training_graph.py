@@ -31,7 +31,7 @@ class TrainingGraph:
         self._current_multiplier: float | None = None
         watched = self.controls.network if self.controls else {each.op.name: each for each in tf1.trainable_variables()}
         self._squares = {name: tf.nn.l2_loss(tf.cast(each, tf.float32)) for name, each in watched.items()}
-        self._votes = tf1.placeholder(tf.float64, [_VOTES]) if several_workers else None
+        self._votes: Any = tf1.placeholder(tf.float64, [_VOTES]) if several_workers else None
         if several_workers:
             strategy = tf.distribute.get_strategy()
             local = len(strategy.extended.worker_devices)

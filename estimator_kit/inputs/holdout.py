@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ class HoldoutData(Data):
     `group_by` is a regular expression searched in each id: examples with the same match stay together.
     """
 
-    exclusive = (("holdout", "folds"),)
+    exclusive: ClassVar[tuple[tuple[str, ...], ...]] = (("holdout", "folds"),)
 
     holdout: BelowOne | None = None
     folds: Annotated[int, Field(ge=2)] | None = None

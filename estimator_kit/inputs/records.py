@@ -1,5 +1,6 @@
 """The `Records` data class, and the format that `convert` writes for it."""
 
+import functools
 import io
 import os
 import re
@@ -44,7 +45,7 @@ class Records(HoldoutData):
         if TRAIN in paths:
             folders.require_disjoint(paths)
         sources = {
-            split: shards.shard_source(own, lambda *record: self._decode(*record, len(labels)))
+            split: shards.shard_source(own, functools.partial(self._decode, classes=len(labels)))
             for split, own in paths.items()
         }
         return Prepared(self.hold_out(sources) if TRAIN in sources else sources, labels, described.get("extra", {}))
@@ -52,7 +53,7 @@ class Records(HoldoutData):
     def open(self, path: str, facts: Facts) -> Source:
         paths = folders.visible(path) if files.gfile.isdir(path) else folders.expand("", [path], "--input")
         if records := [each for each in paths if _SHARD.fullmatch(os.path.basename(each))]:
-            return shards.shard_source(records, lambda *record: self._decode(*record, classes=0))
+            return shards.shard_source(records, functools.partial(self._decode, classes=0))
         return pictures.images_at(path, keep_suffix="mask" not in facts.fields)
 
     def _shards(self) -> dict[str, list[str]]:

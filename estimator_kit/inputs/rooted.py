@@ -1,11 +1,11 @@
 """What the data classes that read a folder have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION
-from estimator_kit.inputs.generated import Files, generated_folder
+from estimator_kit.inputs.generated import generated_folder
 from estimator_kit.inputs.holdout import HoldoutData
 from estimator_kit.inputs.source import Source
 from estimator_kit.options import Count, Location, Strings
@@ -18,8 +18,9 @@ class RootedData(HoldoutData):
     train, validation (val, valid, dev) and test are the splits, or else the whole root is `train`.
     """
 
-    exclusive: ClassVar[tuple[tuple[str, ...], ...]] = (*HoldoutData.exclusive, ("root", "generate"))
-    draw: ClassVar[Callable[[int], Files]]
+    exclusive = (*HoldoutData.exclusive, ("root", "generate"))
+    draw: ClassVar[Any]
+    """Yields the (name, content) of the files of a number of generated examples."""
 
     root: Location | None = None
     generate: Count | None = None

@@ -14,7 +14,7 @@ _TWENTIETHS = np.arange(10, 20)  # IoU thresholds 0.5, 0.55 ... 0.95
 def overlap(truth: np.ndarray, predicted: np.ndarray) -> tuple[int, int]:
     """The pixels in the intersection and in the union of the foregrounds, which are the classes above 0."""
     wanted, found = truth > 0, (predicted > 0) & (truth >= 0)
-    return np.count_nonzero(wanted & found), np.count_nonzero(wanted | found)
+    return int(np.count_nonzero(wanted & found)), int(np.count_nonzero(wanted | found))
 
 
 def image_scores(intersection: int, union: int) -> tuple[float, float]:
@@ -51,7 +51,7 @@ class ThresholdSearch(Metric):
 
     def __init__(self) -> None:
         self.ids: list[str] = []
-        self._counts: list[list[tuple[int, int, int, int]]] = []
+        self._counts: list[list[tuple]] = []
         self._pixels: list[int] = []
 
     def update(self, example: Row, prediction: Row) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import create_model
 
@@ -157,4 +157,5 @@ def _branch_v2(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -
 
 for _depth in (18, 34, 50):
     _doc = f"ResNet-{_depth}: `ResNet` at that depth."
-    register(create_model(f"resnet{_depth}", __base__=ResNet, __doc__=_doc, depth=(Literal[_depth], _depth)))
+    _only: dict[str, Any] = {"depth": (Literal[_depth], _depth)}
+    register(create_model(f"resnet{_depth}", __base__=ResNet, __doc__=_doc, **_only))

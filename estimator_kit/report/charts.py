@@ -31,7 +31,7 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay
                 axes.axvline(step, color="#d9822b", linestyle=":", label="plateau decay")
             if best_step is not None:
                 axes.axvline(best_step, color="#2e9e5b", linestyle="--", linewidth=1, label="best checkpoint")
-        legend = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+        legend = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
         figure.legend(legend.values(), legend, loc="upper left", ncols=4, frameon=False)
         figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
     return "<svg" + text.getvalue().partition("<svg")[2]

@@ -37,7 +37,7 @@ class FrozenModule(Front):
             for name in files.files_under(folder)
             if name.startswith(("saved_model", "variables"))
         ]
-        self.fingerprint = fingerprint(Source([], dict, paths), [])
+        self.fingerprint = fingerprint(Source([], lambda number: {}, paths), [])
         self.tracked = tf.saved_model.load(folder, tags=[] if files.gfile.exists(f"{folder}/tfhub_module.pb") else None)
         self._call = self._find_function()
         try:

@@ -112,7 +112,7 @@ class ResnetUnet(Model):
     def _terms(self, logits: tf.Tensor, mask: tf.Tensor, importance: tf.Tensor) -> dict[str, Loss]:
         logits = tf.reshape(logits, [dimensions(mask)[0], -1, logits.shape[-1]])
         mask = tf.reshape(mask, dimensions(logits)[:2])
-        terms = {}
+        terms: dict[str, Loss] = {}
         for name, share in self.loss.items():
             if share:
                 total, weight = losses.LOSSES[name](logits, mask, self.facts.class_weights)
