@@ -31,7 +31,7 @@ class TrainingGraph:
         self._current_multiplier: float | None = None
         watched = self.controls.network if self.controls else {each.op.name: each for each in tf1.trainable_variables()}
         self._squares = {name: tf.nn.l2_loss(tf.cast(each, tf.float32)) for name, each in watched.items()}
-        self._votes: Any = tf1.placeholder(tf.float64, [_VOTES]) if several_workers else None
+        self._votes, self._tally = tf1.placeholder(tf.float64, [_VOTES]), None
         if several_workers:
             strategy = tf.distribute.get_strategy()
             local = len(strategy.extended.worker_devices)
@@ -46,7 +46,7 @@ class TrainingGraph:
 
     def sum_over_workers(self, session: Any, values: Sequence[float]) -> Sequence[float]:
         """Every worker must call it; it returns when all have."""
-        if self._votes is None:
+        if self._tally is None:
             return values
         return session.run(self._tally, {self._votes: np.resize(values, _VOTES)}).tolist()[: len(values)]
 
