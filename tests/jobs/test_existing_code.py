@@ -30,7 +30,9 @@ def test_unchanged_functions_get_the_kits_jobs(tmp_path, run):
 
     x = np.array([[3, 3, 3], [-3, -3, -3]], np.float32)
     module = tf.saved_model.load(result.export)
-    assert module.signatures["serving_default"](x=x, kind=np.array([0, 1]))["label"].numpy().tolist() == [1, 0]
+    assert module.signatures["serving_default"](x=tf.constant(x), kind=tf.constant([0, 1], tf.int64))[
+        "label"
+    ].numpy().tolist() == [1, 0]
     np.save(tmp_path / "x.npy", x)
     kit.predict(run, input=tmp_path / "x.npy", output=tmp_path / "labels.csv")
     assert (tmp_path / "labels.csv").read_text() == "label\n1\n0\n"
