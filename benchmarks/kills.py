@@ -54,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
     kills = parser.parse_args().kills
-    chance, struck, steps = random.Random(0), collections.Counter(), SAVE_STEPS * (kills + 2)
+    chance, struck, steps = random.Random(0), collections.Counter(), SAVE_STEPS * (2 + 3 * kills // 5)
     with tempfile.TemporaryDirectory() as scratch:
         calm, rough = Path(scratch, "calm"), Path(scratch, "rough")
         for number in range(kills):
