@@ -42,7 +42,7 @@ class Experiment:
         self.chain = preparing.find_chain(config, self.facts)
         self.precision: str = config.runtime.precision
         if self.precision == "auto":
-            on_tpu = config.runtime.strategy == "tpu" and config.runtime.use_tpu
+            on_tpu = config.runtime.use_tpu and runtimes.wants_tpu(config)
             self.precision = "float32" if self.model.trains_itself else hardware.fastest_precision(on_tpu)
         self.cluster = Cluster.from_environment()
         self.loaders = Loaders(self)

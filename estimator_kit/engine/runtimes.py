@@ -51,9 +51,14 @@ def choose_strategy(config: Config, cluster: Cluster) -> str:
         )
     if runtime.strategy != "auto":
         return runtime.strategy
-    if tf.config.list_physical_devices("TPU"):
+    if wants_tpu(config):
         return "tpu"
     return "mirrored" if len(_local_devices(runtime.replicas)) > 1 else "single"
+
+
+def wants_tpu(config: Config) -> bool:
+    strategy = config.runtime.strategy
+    return strategy == "tpu" or (strategy == "auto" and bool(tf.config.list_physical_devices("TPU")))
 
 
 def _local_devices(replicas: int | None) -> list[str]:

@@ -7,11 +7,13 @@ import pytest
 
 import estimator_kit as kit
 from estimator_kit.compat import tf
+from estimator_kit.config.loading import load_config
+from estimator_kit.engine.experiment import Experiment
 from estimator_kit.errors import UserError
 from estimator_kit.jobs import launch
 from estimator_kit.networks.replicas import StrategyReplicas
 from estimator_kit.run_dir.directory import RunDir
-from tests.support import STALLING, assert_same, at, config_file, finish, records, start, train, wait_for, weights
+from tests.support import STALLING, TOY, assert_same, at, config_file, finish, records, start, train, wait_for, weights
 
 FULL = [*STALLING, "update.moving_average=0.9", "update.clip_global_norm=1"]
 
@@ -110,3 +112,9 @@ def test_a_cluster_survives_the_death_of_a_worker(tmp_path, run):
     result = kit.launch(config_file(tmp_path), run, settings, workers=2, evaluator=True)
     assert [record.step for record in records(run)] == list(range(20, 301, 20))
     assert records(run)[-1].learning_rate < 0.03 and tf.saved_model.contains_saved_model(result["export"])
+
+
+def test_auto_takes_a_local_tpu_and_its_precision(run, monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["stand-in"] * (kind == "TPU"))
+    experiment = Experiment(load_config(TOY, ["runtime.precision=auto"]), RunDir(run))
+    assert (experiment.strategy, experiment.precision) == ("tpu", "bfloat16")
