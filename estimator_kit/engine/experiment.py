@@ -16,6 +16,7 @@ from estimator_kit.config.schema import Config
 from estimator_kit.engine import hardware, preparing, runtimes
 from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.features import Extractor
+from estimator_kit.engine.inference import Inferences, ScoredRun
 from estimator_kit.engine.loaders import Loaders
 from estimator_kit.engine.monitors import Monitors, find_monitors
 from estimator_kit.errors import UserError, listing, suggest
@@ -35,9 +36,11 @@ log = logging.getLogger(__name__)
 class Experiment:
     """Data is read only when something asks for it, so exporting needs none."""
 
-    def __init__(self, config: Config, run: RunDir, facts: Facts | None = None) -> None:
+    def __init__(self, config: Config, run: RunDir, facts: Facts | None = None, fresh: bool = False) -> None:
         self.config, self.run = config, run
-        self.facts = facts or preparing.find_facts(config, self.data)
+        has_begun = not (facts or fresh) and run.exists() and run.checkpoints.steps()
+        studied = run.manifest()["facts"].get("studied", {}) if has_begun else {}
+        self.facts = facts or preparing.find_facts(config, self.data, studied)
         self.model = config.model.given(self.facts)
         self.chain = preparing.find_chain(config, self.facts)
         self.precision: str = config.runtime.precision
@@ -148,13 +151,17 @@ class Experiment:
     def unframer(self) -> Unframer:
         return Unframer(self.model, self.chain)
 
-    def new_scorer(self, split: str | None = None) -> Scorer:
+    @cached_property
+    def inferences(self) -> Inferences:
+        return Inferences(self.model)
+
+    def new_scorer(self, split: str | None = None, prefix: str | None = None) -> Scorer:
         def example_at(number: int) -> Any:
             return self.loaders.scored(split or self.config.evaluation.split)[number].example
 
         scorer = Scorer(self.model, self.unframer, example_at, self.config.batch_size)
         for metric in scorer.metrics:
-            metric.use_training_examples(self.loaders.training_examples)
+            metric.run = ScoredRun(self, lambda: prefix or self.run.checkpoints.prefix(scorer.step))
         return scorer
 
     def recipe(self) -> Recipe:

@@ -8,7 +8,6 @@ import numpy as np
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
-from estimator_kit.engine.evaluator import Evaluator
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import KitError, UserError
@@ -21,8 +20,8 @@ from estimator_kit.run_dir.directory import FORMAT, MODULE_DESCRIPTION, MODULE_M
 
 
 class Exporter:
-    def __init__(self, experiment: Experiment, evaluator: Evaluator) -> None:
-        self._experiment, self._evaluator = experiment, evaluator
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
         self._traced: tuple[Serving, Any] | None = None
 
     def export(self, checkpoint: Chosen, folder: str | None = None) -> str:
@@ -63,6 +62,8 @@ class Exporter:
             "facts": experiment.facts.model_dump(),
         }
         files.write_json(os.path.join(folder, MODULE_DESCRIPTION), description)
+        for name, text in model.assets().items():
+            files.write(os.path.join(folder, "assets.extra", name), text.encode(errors="replace"))
         self._compare(tf.saved_model.load(folder), model, checkpoint)
 
     def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:
@@ -84,6 +85,5 @@ class Exporter:
         batch = {name: np.asarray(arrays[name], spec.dtype.as_numpy_dtype)[None] for name, spec in loader.specs.items()}
         batch |= experiment.extractor(batch) if experiment.extractor else {}
         specs = {name: tf.TensorSpec(rows.shape[1:], rows.dtype) for name, rows in batch.items()}
-        inference = self._evaluator.inference(specs, serving=experiment.model.exports_endpoints)
-        inference.restore(checkpoint.prefix)
+        inference = experiment.inferences.restored(checkpoint.prefix, specs, experiment.model.exports_endpoints)
         return next(experiment.unframer(inference(batch | {NUMBER: np.zeros(1)})))

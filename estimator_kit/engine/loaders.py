@@ -1,6 +1,5 @@
 """An experiment's splits as loaders. Each is read when first asked for, and all share one memory budget."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from estimator_kit.compat import tf
@@ -8,7 +7,7 @@ from estimator_kit.engine import features, hardware, preparing
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN
 from estimator_kit.inputs.loader import Loader, spread
-from estimator_kit.inputs.source import Example, Source
+from estimator_kit.inputs.source import Source
 from estimator_kit.transforms.base import Chain
 
 if TYPE_CHECKING:
@@ -40,9 +39,9 @@ class Loaders:
             self._loaders["capped", split] = self._deterministic(source.take(spread(len(source), limit)))
         return self._loaders["capped", split]
 
-    def training_examples(self) -> Iterator[Example]:
-        loader = self._whole(TRAIN)
-        return (loader[number].example for number in range(len(loader)))
+    def whole_training_split(self) -> Loader:
+        """As evaluation would see it."""
+        return self._whole(TRAIN)
 
     def failure(self) -> UserError | None:
         """The bad file that stopped an input pipeline, if one did."""

@@ -1,6 +1,5 @@
 """A model that stays loaded, from a run or from an export."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from estimator_kit.compat import tf
 from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import Overrides
 from estimator_kit.config.schema import Config
+from estimator_kit.engine import preparing
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import UserError, listing
@@ -75,11 +75,12 @@ class Member:
         )
 
     def __call__(self, batch: Arrays) -> Arrays:
-        """Uses the signature that takes the most of the batch's fields."""
-        fitting = [(name, fields) for name, fields in self.model.signatures().items() if set(fields) <= batch.keys()]
-        name, fields = max(fitting, key=lambda pair: len(pair[1]))
-        specs = self.model.facts.specs()
-        outputs = self.signatures[name](**{field: tf.cast(batch[field], specs[field].dtype) for field in fields})
+        """Uses each signature that takes the most of the batch's fields, or other fields than those before it."""
+        specs, used, outputs = self.model.facts.specs(), set[str](), {}
+        for name, fields in sorted(self.model.signatures().items(), key=lambda pair: -len(pair[1])):
+            if set(fields) <= batch.keys() and not set(fields) <= used:
+                used.update(fields)
+                outputs |= self.signatures[name](**{each: tf.cast(batch[each], specs[each].dtype) for each in fields})
         return {output: np.asarray(values) for output, values in outputs.items()}
 
 
@@ -114,11 +115,14 @@ class Predictor:
         return next(self._predict({name: np.asarray(encoded[name])[None] for name in self._specs(encoded)}))
 
     def open(self, path: Folder) -> Source:
-        return self.config.data.open(absolute(os.fspath(path)), self.model.facts)
+        source = self.config.data.open(absolute(os.fspath(path)), self.model.facts)
+        if not len(source):
+            raise UserError(f"--input: {path} holds no examples.")
+        return source
 
     def over(self, source: Source) -> Iterator[tuple[Example, Row]]:
         """(example, prediction) for each example, in batches and in constant memory."""
-        encoded = dataclasses.replace(source, read=lambda number: self.model.encode(source.read(number)))
+        encoded = preparing.encoded(source, self.model)
         loader = Loader(encoded, Chain([]), self._specs(encoded.read(0)), keep_examples=True)
         for batch in loader.batches(self.config.evaluation.batch_size or self.config.batch_size):
             arrays = {name: np.stack([row.arrays[name] for row in batch.values()]) for name in loader.specs}

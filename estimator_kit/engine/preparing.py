@@ -1,6 +1,7 @@
 """Finds the facts of a config's data, and checks that data and model fit each other."""
 
 import dataclasses
+from typing import Any
 
 from estimator_kit.compat import tf
 from estimator_kit.config.schema import Config
@@ -16,7 +17,8 @@ from estimator_kit.transforms.stacks import Views
 _SAMPLES = 9
 
 
-def find_facts(config: Config, data: Prepared) -> Facts:
+def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts:
+    """`studied` is what the model found when its run began, if it has begun."""
     if own := config.data.input_functions():
         return Facts(counts=dict.fromkeys(own))
     if TRAIN not in data.splits:
@@ -25,12 +27,15 @@ def find_facts(config: Config, data: Prepared) -> Facts:
         "The data is incomplete:",
         [f"The split '{name}' is empty." for name, source in data.splits.items() if not len(source)],
     )
+    warm_start = config.checkpoint.warm_start
+    weights = [each.checkpoint_path for each in warm_start.all()] if warm_start else []
     facts = Facts(
         labels=data.labels,
         class_weights=_class_weights(config.data.class_weights, data.labels),
         counts={name: len(source) for name, source in data.splits.items()},
         fingerprints=fingerprints(data.splits),
         extra=data.extra,
+        studied=studied or config.model.study(data.splits[TRAIN], weights),
     )
     model = config.model.given(facts)
     fields = describe_fields(_samples(encoded(data.splits[TRAIN], model)))

@@ -1,12 +1,16 @@
 """Decides whether a config may continue the run that is in its directory."""
 
+import contextlib
 import logging
 from typing import Any
+
+from pydantic import ValidationError
 
 from estimator_kit import patterns
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
 from estimator_kit.config.reading import read_layers
+from estimator_kit.config.schema import Config
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError, listing
@@ -32,7 +36,10 @@ def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
     """Refuses what would mix two experiments in one run, and says what else changed. True if anything did."""
     run, config = experiment.run, experiment.config
     manifest = run.manifest()
-    saved = _flat(read_layers(run.config_file)[0])
+    settings = read_layers(run.config_file)[0]
+    with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
+        settings = Config.model_validate(settings).plain(brief=True)
+    saved = _flat(settings)
     changes = _changes(saved, _flat(config.plain(brief=True)))
     free = [*_FREE, *(f"data/{name}" for name in config.data.locations)]
     if config.checkpoint.warm_start is None:

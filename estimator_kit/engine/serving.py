@@ -21,7 +21,8 @@ class Serving:
     def __init__(self, experiment: Experiment, model: Model) -> None:
         self.model, self._chain, self._weights = model, experiment.export_chain, Weights(restored=True)
         self._front = experiment.extractor.front if experiment.extractor else None
-        self.signatures = {name: self._trace(fields, training=False) for name, fields in model.signatures().items()}
+        traced = {fields: self._trace(fields, training=False) for fields in dict.fromkeys(model.signatures().values())}
+        self.signatures = {name: traced[fields] for name, fields in model.signatures().items()}
 
     def load(self, prefix: str) -> None:
         for name, value in tensors.weights_for(self._weights.variables, prefix, self.model.unexported).items():

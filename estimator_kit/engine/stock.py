@@ -35,7 +35,7 @@ class StockEvaluator(Evaluator):
             raise tensors.DamagedCheckpoint(prefix, problem)
         if split not in experiment.config.data.input_functions():
             experiment.loaders.scored(split)
-        scorer = experiment.new_scorer(split)
+        scorer = experiment.new_scorer(split, prefix)
         scorer.metrics += also
         recipe = dataclasses.replace(experiment.recipe(), new_scorer=lambda: scorer)
         input_fn, steps = input_fns.evaluation_input(experiment, split), input_fns.evaluation_steps(experiment, split)
@@ -77,7 +77,7 @@ def tools_for(experiment: Experiment) -> tuple[Evaluator, Exporter]:
         )
     elif own:
         evaluator = StockEvaluator(experiment, Placement())
-    return evaluator, (StockExporter if own else Exporter)(experiment, evaluator)
+    return evaluator, (StockExporter if own else Exporter)(experiment)
 
 
 def predictions_of_own_model_fn(experiment: Experiment, checkpoint: Chosen, path: str) -> Any:

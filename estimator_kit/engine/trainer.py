@@ -61,7 +61,7 @@ class Trainer:
             self.experiment.cluster.wait_for_chief()
             return
         warm_start = self.experiment.config.checkpoint.warm_start
-        if warm_start and f"{warm_start.checkpoint_path}/".startswith(f"{self.run.path}/"):
+        if warm_start and any(f"{each.checkpoint_path}/".startswith(f"{self.run.path}/") for each in warm_start.all()):
             raise UserError(
                 f"--fresh would move the warm start's source out of {self.run.path}. Choose another --model_dir."
             )

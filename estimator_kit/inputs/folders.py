@@ -1,6 +1,7 @@
 """Finds users' files: any letter case, past hidden and stray files."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from estimator_kit import files
@@ -42,6 +43,31 @@ def split_folders(root: str) -> dict[str, str]:
     """The folders that are named after splits, if `train` is among them."""
     found = {split: child(root, *names) for split, names in _SPLIT_NAMES.items()}
     return {split: path for split, path in found.items() if path} if found[TRAIN] else {}
+
+
+def split_files(root: str, suffixes: Iterable[str]) -> dict[str, list[str]]:
+    """The files that are named after splits, as `dev.tsv` or `train-007.tfrecord`, if `train` is among them.
+
+    Of a split that is there in several formats, the one with the earliest suffix is taken.
+    """
+    found: dict[str, list[str]] = {}
+    paths = visible(root)
+    for split, names in _SPLIT_NAMES.items():
+        for suffix in suffixes:
+            named = re.compile(rf"({'|'.join(names)})(-\d+(-of-\d+)?)?{re.escape(suffix)}", re.IGNORECASE)
+            if own := [path for path in paths if named.fullmatch(os.path.basename(path))]:
+                found.setdefault(split, own)
+    return found if TRAIN in found else {}
+
+
+def inputs_at(path: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
+    """What `--input` names: one file, a glob's matches, or a folder's files with the first suffix that it has."""
+    if not files.gfile.isdir(path):
+        return expand("", [path], "--input")
+    for suffix in suffixes:
+        if found := [each for each in visible(path) if each.lower().endswith(suffix)]:
+            return found
+    raise UserError(f"--input: {path} holds no {listing(filter(None, suffixes)) if any(suffixes) else 'such'} files.")
 
 
 def expand(root: str, entries: Iterable[str], key: str) -> list[str]:

@@ -51,7 +51,7 @@ class Records(HoldoutData):
         return Prepared(self.hold_out(sources) if TRAIN in sources else sources, labels, described.get("extra", {}))
 
     def open(self, path: str, facts: Facts) -> Source:
-        paths = folders.visible(path) if files.gfile.isdir(path) else folders.expand("", [path], "--input")
+        paths = folders.inputs_at(path)
         if records := [each for each in paths if _SHARD.fullmatch(os.path.basename(each))]:
             return shards.shard_source(records, functools.partial(self._decode, classes=0))
         return pictures.images_at(path, keep_suffix="mask" not in facts.fields)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.generated import generated_folder
@@ -21,6 +22,9 @@ class RootedData(HoldoutData):
     exclusive = (*HoldoutData.exclusive, ("root", "generate"))
     draw: ClassVar[Any]
     """Yields the (name, content) of the files of a number of generated examples."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """Of the files that `split_files` looks for."""
 
     root: Location | None = None
     generate: Count | None = None
@@ -53,3 +57,15 @@ class RootedData(HoldoutData):
         if self.splits:
             return {name: folders.expand(root, entries, f"data.splits.{name}") for name, entries in self.splits.items()}
         return {name: [path] for name, path in folders.split_folders(root).items()} or {TRAIN: [root]}
+
+    def split_files(self) -> dict[str, list[str]]:
+        """For data whose splits are files, not folders."""
+        found = self.split_paths() if self.splits else folders.split_files(self.folder(), self.suffixes)
+        if not found:
+            raise UserError(f"{self.folder()} has no train{self.suffixes[0]}. Name other files under data.splits.")
+        folders.require_disjoint(found)
+        return found
+
+    def labels_near(self, paths: Sequence[str]) -> list[str]:
+        named = folders.split_files(self.root, self.suffixes).values() if self.root else ()
+        return [path for own in named for path in own]

@@ -17,6 +17,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.inputs.order import WINDOW_BLOCKS
 from estimator_kit.inputs.source import Example, Lazy, Source
 
+SUFFIXES = (".tfrecord", ".tfrecords")
 _BLOCK = 32
 _FRAMING_BYTES = 16
 Features = dict[str, Sequence[Any]]
@@ -59,9 +60,9 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
     return Source(Lazy(firsts[-1], name), read, list(paths), block=_BLOCK)
 
 
-def starts_with_record(path: str) -> bool:
+def is_shard(path: str) -> bool:
     """A record's length comes first, in eight bytes. In text and in images, their upper half is never zero."""
-    return files.read_bytes(path, 8)[4:] == bytes(4) and not path.lower().endswith(".bmp")
+    return not (files.gfile.isdir(path) or path.lower().endswith(".bmp")) and files.read_bytes(path, 8)[4:] == bytes(4)
 
 
 def first(features: Features, key: str, where: str) -> Any:

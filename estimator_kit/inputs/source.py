@@ -86,7 +86,9 @@ class Facts(BaseModel):
     fields: dict[str, Field] = {}
     fingerprints: dict[str, str] = {}
     extra: dict[str, Any] = {}
-    """Whatever else a data or model class must remember, such as a vocabulary."""
+    """Whatever else a data class must remember."""
+    studied: dict[str, Any] = {}
+    """What the model's `study` found, such as a vocabulary."""
 
     def specs(self) -> dict[str, tf.TensorSpec]:
         return {name: field.spec for name, field in self.fields.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from estimator_kit import files
 from estimator_kit.errors import UserError, suggest
 
-MAX_FIELD_CHARACTERS = 2**26
+MAX_FIELD_CHARACTERS, MAX_LINE_CHARACTERS = 2**26, 2**22
 csv.field_size_limit(MAX_FIELD_CHARACTERS)
 
 
@@ -22,6 +22,8 @@ class Line:
 def read_lines(path: str) -> Iterator[tuple[str, str]]:
     """(`file:line`, text) of each line that is not blank."""
     for number, text in enumerate(io.StringIO(files.read_text(path), newline=None), 1):
+        if len(text) > MAX_LINE_CHARACTERS:
+            raise UserError(f"{path}:{number}: the line is longer than {MAX_LINE_CHARACTERS:,} characters, the limit.")
         if text.strip():
             yield f"{path}:{number}", text.rstrip("\n")
 

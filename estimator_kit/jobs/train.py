@@ -43,7 +43,7 @@ def train(
         model_dir = tempfile.mkdtemp(prefix="estimator-kit-dry-run-")
     if Cluster.from_environment().role == "evaluator":
         return _evaluator_task(config, _run_dir(config, model_dir), overrides, fresh)
-    trainer = _trainer(config, model_dir, overrides)
+    trainer = _trainer(config, model_dir, overrides, fresh)
     with trainer.cleanup:
         trainer.hold()
         if fresh:
@@ -67,8 +67,8 @@ def build(config: ConfigSource, model_dir: Folder | None = None, overrides: Over
     return trainer.build(release_at_end=True)
 
 
-def _trainer(config: ConfigSource, model_dir: Folder | None, overrides: Overrides) -> Trainer:
-    return Trainer(Experiment(load_config(config, overrides), _run_dir(config, model_dir)))
+def _trainer(config: ConfigSource, model_dir: Folder | None, overrides: Overrides, fresh: bool = False) -> Trainer:
+    return Trainer(Experiment(load_config(config, overrides), _run_dir(config, model_dir), fresh=fresh))
 
 
 def _run_dir(config: ConfigSource, model_dir: Folder | None) -> RunDir:

@@ -1,9 +1,9 @@
 """What a metric is, and what it may add to the report."""
 
 import bisect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 Row = Mapping[str, Any]
 """One example, or the prediction for it: arrays by name, with no batch axis and no padding."""
@@ -41,15 +41,26 @@ class Worst:
         return [(caption, draw()) for _, caption, draw in self._entries]
 
 
+class Run(Protocol):
+    """What a metric may ask of the run and the checkpoint that it scores."""
+
+    def training_examples(self) -> Iterable[Row]: ...
+
+    def training_predictions(self) -> Iterable[tuple[Row, Row]]:
+        """(example, prediction) for the training split, as evaluation would see it."""
+
+    def predictions(self, examples: Sequence[Row]) -> list[Row]:
+        """For examples that the metric makes up."""
+
+
 class Metric:
     """A new one is made for each evaluation. Examples may come in any order."""
 
     names: tuple[str, ...] = ()
     """The keys of `result`."""
     higher_is_better: ClassVar[bool] = True
-
-    def use_training_examples(self, examples: Callable[[], Iterable[Row]]) -> None:
-        """Offers the training examples to a metric that compares with them."""
+    run: Run
+    """Set before the first `update`."""
 
     def update(self, example: Row, prediction: Row) -> None:
         """`example` is as the data class read it, with its `id`, before any transform."""

@@ -1,11 +1,11 @@
 """The base of model classes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from estimator_kit.compat import tf
 from estimator_kit.inputs.base import Data
-from estimator_kit.inputs.source import Example, Facts
+from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns import specs, writers
 from estimator_kit.model_fns.front import Front
@@ -55,6 +55,10 @@ class Model(Component):
         bound._facts = facts
         return bound
 
+    def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
+        """Looks at the training examples and the warm start's paths, once in a run. The result is `facts.studied`."""
+        return {}
+
     def encode(self, example: Example) -> Example:
         """Runs on the host, straight after an example is read."""
         return example
@@ -102,6 +106,10 @@ class Model(Component):
     def signatures(self) -> dict[str, tuple[str, ...]]:
         """The inputs of each signature of an export."""
         return {"serving_default": self.inputs}
+
+    def assets(self) -> dict[str, str]:
+        """Text files by name, for an export's `assets.extra`."""
+        return {"labels.txt": "".join(f"{label}\n" for label in self.facts.labels)} if self.facts.labels else {}
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         """Writes (example, prediction) pairs as they come."""

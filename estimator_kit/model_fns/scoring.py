@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estimator_kit.compat import tf
+from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.host import host_function
 from estimator_kit.inputs.loader import Arrays
 from estimator_kit.inputs.pipeline import NUMBER
@@ -81,6 +81,8 @@ class Scorer:
         self._outputs: dict[int, Arrays] = {}
         self._group_losses: Callable[[Arrays], Arrays] | None = None
         self.examples = 0
+        self.step = 0
+        """Of the checkpoint, where Estimator has chosen it."""
 
     @property
     def metric_names(self) -> list[str]:
@@ -141,12 +143,13 @@ def as_metric_ops(scorer: Scorer, rows: Tensors) -> tuple[tf.Tensor, dict[str, t
         reported.append((len(reported) + 1) * scorer.losses()["loss"] - sum(reported))
         return np.float32(reported[-1])
 
-    def results() -> np.ndarray:
+    def results(step: np.ndarray) -> np.ndarray:
+        scorer.step = int(step)
         found = scorer.result()
         return np.array([found[name] for name in scorer.metric_names], np.float32)
 
     loss = tf.reshape(tf.numpy_function(update, list(rows.values()), tf.float32), [])
-    values = tf.numpy_function(results, [], tf.float32)
+    values = tf.numpy_function(results, [tf.convert_to_tensor(tf1.train.get_global_step())], tf.float32)
     return loss, {name: (values[place], loss) for place, name in enumerate(scorer.metric_names)}
 
 

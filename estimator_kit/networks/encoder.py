@@ -35,6 +35,10 @@ class Encoder(Component):
         """The coarsest feature map -> one or more vectors for each image, the last called `pre_logits`."""
         return {"pre_logits": tf.reduce_mean(x, [1, 2])}
 
+    def summary(self, scope: Scope, images: tf.Tensor) -> tf.Tensor:
+        """images -> `pre_logits`: [batch, features]."""
+        return self.vectors(scope, list(self(scope, images).values())[-1])["pre_logits"]
+
     def strides(self) -> list[int]:
         """How many input pixels each endpoint's pixel spans, along one side."""
         raise NotImplementedError

@@ -79,8 +79,9 @@ def dense(
     """[..., channels] -> [..., units]."""
     shape = [x.shape[-1], units]
     kernel = scope.variable("kernel", shape, initializer or _fan_in(shape))
-    rows = _add_bias(scope, tf.matmul(tf.reshape(x, [-1, shape[0]]), tf.cast(kernel, x.dtype)), bias)
-    return tf.reshape(rows, [*dimensions(x)[:-1], units])
+    rows = x if x.shape.rank == 2 else tf.reshape(x, [-1, shape[0]])
+    rows = _add_bias(scope, tf.matmul(rows, tf.cast(kernel, x.dtype)), bias)
+    return rows if x.shape.rank == 2 else tf.reshape(rows, [*dimensions(x)[:-1], units])
 
 
 def _fan_in(shape: Sequence[int]) -> Initializer:
@@ -152,6 +153,15 @@ def _moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Te
     mean = sums[1:] / count
     (squares,) = total([tf.reduce_sum(tf.square(x - tf.stop_gradient(mean)) * weight, axes)])
     return mean, squares / count, count
+
+
+def layer_norm(scope: Scope, x: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """Normalises each row of [rows, channels], in float32."""
+    gamma, beta = (scope.variable(name, x.shape[1:], constant(start)) for name, start in [("gamma", 1), ("beta", 0)])
+    centred = tf.cast(x, tf.float32)
+    centred -= tf.reduce_mean(centred, -1, keepdims=True)
+    unit = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+    return tf.cast(tf.nn.bias_add(unit * gamma, beta), x.dtype)
 
 
 def conv_norm_relu(

@@ -1,5 +1,6 @@
 """Variable maps for published weights, recognised by the names in them."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,18 +40,36 @@ _RESNET = KnownMap(
         **_layer(f"{_UNIT}/shortcut/norm", r"layer\1.\2.downsample.1", _NORM),
     },
 )
-_KNOWN = [_RESNET]
+BERT = KnownMap(sign="bert/embeddings/word_embeddings", scope="bert", body="", names={})
+_AS_GOOGLE_NAMES_IT = {
+    r"^(bert\.)?": "bert.",
+    r"layer\.(\d+)": r"layer_\1",
+    r"_embeddings\.weight": "_embeddings",
+    r"LayerNorm\.weight": "LayerNorm.gamma",
+    r"LayerNorm\.bias": "LayerNorm.beta",
+    r"\.weight": ".kernel",
+    r"\.": "/",
+}
 
 
 def recognise(stored: Stored) -> tuple[Stored, KnownMap | None]:
     """The map for these weights, if there is one; image weights gain the normalisation that they expect."""
-    known = next((each for each in _KNOWN if each.sign in stored.shapes), None)
-    if known is not _RESNET:
-        return stored, known
+    if _RESNET.sign not in stored.shapes:
+        aliases = {_googles_name(name): name for name in stored.shapes}
+        is_bert = not stored.studied and (BERT.sign in stored.shapes or BERT.sign in aliases)
+        return (replace(stored, aliases=aliases | stored.aliases), BERT) if is_bert else (stored, None)
     given = stored.settings.get("pretrained_cfg", stored.settings)
     added = {
         "input.mean": 255 * np.array(given.get("mean", [0.485, 0.456, 0.406])),
         "input.deviation": 255 * np.array(given.get("std", [0.229, 0.224, 0.225])),
     }
     shapes = stored.shapes | {name: value.shape for name, value in added.items()}
-    return replace(stored, shapes=shapes, read=lambda name: added[name] if name in added else stored.read(name)), known
+    whole = replace(stored, shapes=shapes, read=lambda name: added[name] if name in added else stored.read(name))
+    return whole, _RESNET
+
+
+def _googles_name(name: str) -> str:
+    """From the name that `transformers` gives one of BERT's variables."""
+    for pattern, replacement in _AS_GOOGLE_NAMES_IT.items():
+        name = re.sub(pattern, replacement, name)
+    return name

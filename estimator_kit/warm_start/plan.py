@@ -19,31 +19,55 @@ _OPTIONAL = re.compile(r"(.*/)?input/(mean|deviation)")
 
 
 @dataclass(frozen=True)
-class Plan:
+class _Part:
+    """What one source gives."""
+
     source: Stored
     loaded: dict[str, str]
-    """The source's name for each variable that is loaded."""
-    initial: list[str]
     transposed: bool
 
+
+@dataclass(frozen=True)
+class Plan:
+    parts: list[_Part]
+    variables: list[str]
+
+    @property
+    def loaded(self) -> dict[str, str]:
+        """The source's name for each variable that is loaded."""
+        return {ours: theirs for part in self.parts for ours, theirs in part.loaded.items()}
+
     def value(self, name: str) -> np.ndarray:
-        value = np.asarray(self.source.read(self.loaded[name]))
-        return value.transpose(_axes(name, value.ndim, self.transposed))
+        part = next(part for part in self.parts if name in part.loaded)
+        value = np.asarray(part.source.read(part.loaded[name]))
+        return value.transpose(_axes(name, value.ndim, part.transposed))
 
     def report(self) -> dict[str, object]:
-        unused = sorted(self.source.shapes.keys() - self.loaded.values())
-        return {"source": self.source.place, "loaded": self.loaded, "initial": self.initial, "unused": unused}
+        loaded = self.loaded
+        return {
+            "source": " and ".join(part.source.place for part in self.parts),
+            "loaded": loaded,
+            "initial": [name for name in self.variables if name not in loaded],
+            "unused": sorted(name for part in self.parts for name in part.source.shapes.keys() - part.loaded.values()),
+        }
 
 
 def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool) -> Plan:
     """Where the transforms normalise the input, the source's normalisation is not loaded on top."""
+    parts = [_part(each, shapes, input_is_normalized) for each in settings.all()]
+    if twice := [name for name in shapes if sum(name in part.loaded for part in parts) > 1]:
+        raise UserError(f"{_KEY}.also: two sources would load {listing(twice, 3)}. Give each a var_init.")
+    return Plan(parts, list(shapes))
+
+
+def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool) -> _Part:
     source, known = recognise(open_weights(settings.checkpoint_path))
     own = settings.names()
     known = None if own else known
     names, chosen = known.names if known else own, settings.var_init or [known.scope if known else ".*"]
-    selected = [
-        name for name in shapes if patterns.matches(chosen, name) and not patterns.matches(settings.exclude, name)
-    ]
+    namesakes = source.shapes if known and not settings.var_init else {}
+    selected = [name for name in shapes if patterns.matches(chosen, name) or name in namesakes]
+    selected = [name for name in selected if not patterns.matches(settings.exclude, name)]
     transposed = source.is_pytorch if settings.layout == "auto" else settings.layout == "pytorch"
 
     problems = patterns.unmatched(
@@ -65,14 +89,14 @@ def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized
             problems.append(
                 f"{name} {list(shapes[name])}: the source has no '{wanted}'. Nearest: {_nearest(wanted, source)}."
             )
-    if known and not (settings.var_init or settings.exclude):
+    if known and known.body and not (settings.var_init or settings.exclude):
         spare = [name for name in source.shapes if re.fullmatch(known.body, name) and name not in loaded.values()]
         problems += [f"The source is a deeper network: nothing takes {listing(spare, 3)}."] if spare else []
     if not (loaded or problems):
         problems.append("var_init and exclude leave nothing to load.")
     advice = f"Name variables under {_KEY}.exclude to leave them at their initial values, or correct {_KEY}.var_map."
     raise_all(f"Cannot warm-start from {source.place}:", problems and [*problems, advice])
-    return Plan(source, loaded, [name for name in shapes if name not in loaded], transposed)
+    return _Part(source, loaded, transposed)
 
 
 def _source_name(name: str, names: dict[str, str]) -> str:

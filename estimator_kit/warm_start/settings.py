@@ -6,7 +6,7 @@ from pydantic import BeforeValidator
 
 from estimator_kit import files, patterns, yaml_text
 from estimator_kit.errors import UserError, raise_all
-from estimator_kit.options import Location, Options, absolute
+from estimator_kit.options import Location, Options, absolute, as_list
 
 
 def _names_or_file(value: Any) -> Any:
@@ -25,6 +25,11 @@ class WarmStart(Options):
     var_init: patterns.Patterns = []
     exclude: patterns.Patterns = []
     layout: Literal["auto", "pytorch", "tensorflow"] = "auto"
+    also: Annotated[list["WarmStart"], BeforeValidator(as_list)] | None = None
+    """Further sources with these same keys, each for other variables."""
+
+    def all(self) -> list["WarmStart"]:
+        return [self, *(each for other in self.also or () for each in other.all())]
 
     def names(self) -> dict[str, str]:
         """The variable map. A file is read only now, because a resumed run does not need it."""

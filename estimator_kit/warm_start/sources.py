@@ -17,7 +17,7 @@ from estimator_kit.compat import tf
 from estimator_kit.compat.checkpoints import OBJECT_GRAPH, variable_names
 from estimator_kit.errors import UserError
 from estimator_kit.run_dir import tensors
-from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, MODULE_MARKER, RunDir
+from estimator_kit.run_dir.directory import AVERAGE, MODULE_DESCRIPTION, MODULE_MARKER, RunDir
 
 _TRAINING_STATE = re.compile(
     rf"{tensors.TRAINING_STATE}.*|global_step|save_counter|.*OPTIMIZER_SLOT.*|optimizer/.*|beta\d_power(_\d+)?|"
@@ -37,6 +37,8 @@ class Stored:
     is_pytorch: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     """The `config.json` that came with them."""
+    studied: dict[str, Any] = field(default_factory=dict)
+    """What their model had studied, if the kit trained them."""
 
 
 def open_weights(path: str) -> Stored:
@@ -90,9 +92,11 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
         if dtypes[key] != tf.string and not key.endswith(tensors.AVERAGE)
     }
     keys = {path: key for path, key in keys.items() if not _TRAINING_STATE.fullmatch(path)}
+    run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGE}"))
+    described = run.manifest() if run.exists() else {}
     if description and files.gfile.exists(description):
-        own = enumerate(files.read_json(description)["variables"])
-        original |= {keys[f"variables/{number}"]: name for number, name in own}
+        described = files.read_json(description)
+        original |= {keys[f"variables/{number}"]: name for number, name in enumerate(described["variables"])}
     uses = collections.Counter(original.get(key) for key in keys.values())
     names = {
         path: original[key] if original.get(key) and uses[original[key]] == 1 else path for path, key in keys.items()
@@ -104,7 +108,8 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
             return reader.get_tensor(key_of[name])
 
     aliases = names | {key: name for name, key in key_of.items()}
-    return Stored(prefix, {name: tuple(shapes[key]) for name, key in key_of.items()}, read, aliases)
+    studied = described.get("facts", {}).get("studied", {})
+    return Stored(prefix, {name: tuple(shapes[key]) for name, key in key_of.items()}, read, aliases, studied=studied)
 
 
 def _safetensors(path: str, place: str) -> Stored:

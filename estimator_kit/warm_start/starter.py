@@ -29,9 +29,9 @@ class Starter:
             self.plan = make_plan(
                 self._settings, {name: tuple(each.shape) for name, each in weights.items()}, self._input_is_normalized
             )
-            values = {}
+            values, loaded = {}, self.plan.loaded
             for name, variable in variables.items():
-                if (weight := name.removesuffix(tensors.AVERAGE)) in self.plan.loaded:
+                if (weight := name.removesuffix(tensors.AVERAGE)) in loaded:
                     values[variable.name.removesuffix(":0")] = self.plan.value(weight).astype(
                         variable.dtype.as_numpy_dtype
                     )

@@ -66,7 +66,7 @@ class ImageMasks(RootedData):
         everything = functools.cache(lambda: layout.pairs(self.folder()))
         splits, sharded = {}, {}
         for split, paths in self.split_paths().items():
-            if all(map(_is_shard, paths)):
+            if all(map(shards.is_shard, paths)):
                 sharded[split] = self._from_shards(paths)
                 continue
             parts = [layout.pairs(path) if files.gfile.isdir(path) else listed(path, everything()) for path in paths]
@@ -82,8 +82,7 @@ class ImageMasks(RootedData):
         return Prepared(self.hold_out(sources, strata=strata), list(self.classes or ["background", "foreground"]))
 
     def open(self, path: str, facts: Facts) -> Source:
-        paths = folders.visible(path) if files.gfile.isdir(path) else folders.expand("", [path], "--input")
-        if paths and all(map(_is_shard, paths)):
+        if all(map(shards.is_shard, paths := folders.inputs_at(path))):
             return self._from_shards(paths)
         if files.gfile.isdir(path) and any(
             folders.child(each, self.images) for each in [path, *folders.subfolders(path)]
@@ -138,10 +137,6 @@ class ImageMasks(RootedData):
                 f"The mask {name} is {sizes[0]} pixels, but its image is {sizes[1]}. Save them at one size."
             )
         return mask
-
-
-def _is_shard(path: str) -> bool:
-    return not files.gfile.isdir(path) and shards.starts_with_record(path)
 
 
 def _overlay(below: np.ndarray, above: np.ndarray) -> np.ndarray:

@@ -6,11 +6,10 @@ from pydantic import Field
 
 from estimator_kit.compat import tf
 from estimator_kit.inputs.base import Data
-from estimator_kit.inputs.source import Example, Facts
+from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.base import Model
-from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dense, dimensions
 from estimator_kit.networks.scope import Scope
@@ -41,20 +40,3 @@ class Backbone(Model):
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         writers.write_table(output, ({"id": example["id"], "embedding": row["pre_logits"]} for example, row in results))
-
-
-def class_loss(logits: tf.Tensor, labels: tf.Tensor, facts: Facts, smoothing: float = 0.0) -> Loss:
-    """Softmax cross-entropy. logits: [batch, classes]; labels: [batch]."""
-    classes = logits.shape[-1]
-    entropy = tf.nn.softmax_cross_entropy_with_logits(
-        tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes, logits
-    )
-    weight = tf.gather(tf.constant(facts.class_weights or [1.0] * classes, tf.float32), labels)
-    return Loss(weight * entropy, weight)
-
-
-def write_labels(output: str, results: Iterable[tuple[Example, Row]], facts: Facts) -> None:
-    chances = ((example["id"], row["probabilities"]) for example, row in results)
-    writers.write_table(
-        output, ({"id": name, "label": facts.labels[p.argmax()], "probability": p.max()} for name, p in chances)
-    )

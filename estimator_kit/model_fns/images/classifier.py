@@ -7,7 +7,8 @@ from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.metrics.classification import Accuracy
-from estimator_kit.model_fns.images.backbone import Backbone, class_loss, write_labels
+from estimator_kit.model_fns.classes import class_loss, write_labels
+from estimator_kit.model_fns.images.backbone import Backbone
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.options import BelowOne
 from estimator_kit.registry import register

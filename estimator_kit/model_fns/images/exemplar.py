@@ -1,6 +1,7 @@
 """The exemplar task: views of one image belong together."""
 
 from estimator_kit.compat import tf
+from estimator_kit.model_fns.comparing import Everyone, with_everyone
 from estimator_kit.model_fns.images.backbone import Backbone
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks.scope import Scope
@@ -27,32 +28,21 @@ class Exemplar(Backbone):
         return self.embed_dim
 
     def task(self, scope: Scope, logits: tf.Tensor) -> Tensors:
-        own = tf.math.l2_normalize(tf.cast(logits, tf.float32), -1)
-        if not scope.run.training:
-            return {"embeddings": own}
-        replicas = scope.run.replicas
-        return {
-            "embeddings": own,
-            "everyone": replicas.gather(own),
-            "first": tf.convert_to_tensor(replicas.index * own.shape[0]),
-        }
+        return with_everyone(scope, {"embeddings": tf.math.l2_normalize(tf.cast(logits, tf.float32), -1)})
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
-        own = outputs["embeddings"]
-        return {"triplet": semi_hard_triplets(own, outputs.get("everyone", own), outputs.get("first", 0), self.margin)}
+        return {"triplet": semi_hard_triplets(outputs["embeddings"], *Everyone.of(outputs, "embeddings"), self.margin)}
 
 
-def semi_hard_triplets(own: tf.Tensor, everyone: tf.Tensor, first: tf.Tensor | int, margin: float) -> Loss:
-    """own: [batch, views, dim] of unit vectors, which are the rows of `everyone` from `first` on.
+def semi_hard_triplets(own: tf.Tensor, everyone: tf.Tensor, own_places: tf.Tensor, margin: float) -> Loss:
+    """own: [batch, views, dim] of unit vectors, which are the rows `own_places` of `everyone`.
 
     Each ordered pair of an image's views meets the nearest negative beyond the positive, or else the farthest.
     """
     views, images = own.shape[1], tf.shape(everyone)[0]
     positive = 2 - 2 * tf.einsum("bad,bpd->bap", own, own)
     others = 2 - 2 * tf.einsum("bad,nd->ban", own, tf.reshape(everyone, [-1, own.shape[-1]]))[:, :, None]
-    is_negative = tf.not_equal(first + tf.range(tf.shape(own)[0])[:, None], tf.range(images * views) // views)[
-        :, None, None
-    ]
+    is_negative = tf.not_equal(own_places[:, None], tf.range(images * views) // views)[:, None, None]
     beyond = tf.reduce_min(tf.where(is_negative & (others > positive[..., None]), others, _FAR), -1)
     farthest = tf.reduce_max(tf.where(is_negative, others, -_FAR), -1)
     pairs = (1 - tf.eye(views)) * tf.cast(images > 1, tf.float32)

@@ -10,10 +10,11 @@ from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.metrics.classification import EndpointAccuracy, NearestNeighbours
+from estimator_kit.metrics.classification import EndpointAccuracy
+from estimator_kit.metrics.neighbours import NearestNeighbours
 from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.classes import class_loss, write_labels
 from estimator_kit.model_fns.front import FEATURES, Front
-from estimator_kit.model_fns.images.backbone import class_loss, write_labels
 from estimator_kit.model_fns.images.frozen_module import FrozenModule
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks import layers

@@ -31,8 +31,7 @@ class EmptyMask(Model):
     threshold: Share = 0.5
 
     def network(self, scope: Scope, inputs: Tensors) -> tf.Tensor:
-        coarsest = list(self.encoder(scope / "encoder", inputs["image"]).values())[-1]
-        return dense(scope / "logit", self.encoder.vectors(scope / "encoder", coarsest)["pre_logits"], 1)[:, 0]
+        return dense(scope / "logit", self.encoder.summary(scope / "encoder", inputs["image"]), 1)[:, 0]
 
     def losses(self, outputs: tf.Tensor, batch: Tensors) -> Tensors:
         is_empty = tf.cast(tf.reduce_all(batch["mask"] <= 0, [1, 2, 3]), tf.float32)

@@ -1,0 +1,1 @@
+"""Data classes with text in them, and the tokeniser."""

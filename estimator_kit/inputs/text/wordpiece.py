@@ -1,0 +1,56 @@
+"""BERT's tokeniser. Text that spells a special token, such as `[SEP]`, stays text."""
+
+import collections
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import tokenizers
+
+from estimator_kit.errors import UserError, suggest
+
+_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[unused1]")
+_LONGEST_WORD = 200
+_MOST_WORDS = 30_000
+
+
+class WordPiece:
+    def __init__(self, vocabulary: str, lower_case: bool, strip_accents: bool | None) -> None:
+        """`vocabulary` has one piece on each line; a piece's id is its line's number, from 0."""
+        self._ids = {piece: number for number, piece in enumerate(vocabulary.split("\n"))}
+        self.padding, self.unknown, self.start, self.end = map(self.id_of, _SPECIAL[:4])
+        model = tokenizers.models.WordPiece(self._ids, max_input_chars_per_word=_LONGEST_WORD)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lower_case, strip_accents=strip_accents)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        self._compiled = tokenizer.compile()
+
+    def __call__(self, text: str) -> list[int]:
+        return self._compiled.encode(text).ids
+
+    def id_of(self, piece: str) -> int:
+        if piece not in self._ids:
+            raise UserError(f"The vocabulary has no piece '{piece}'. {suggest(piece, self._ids)}")
+        return self._ids[piece]
+
+
+word_piece = functools.lru_cache(maxsize=4)(WordPiece)
+
+
+def is_lower_case(vocabulary: str) -> bool:
+    """An uncased vocabulary has capitals only in its special tokens."""
+    return not re.search(r"^[A-Z]", vocabulary, re.MULTILINE)
+
+
+def learn_vocabulary(texts: Iterable[str], lower_case: bool) -> str:
+    """Every letter and the commonest words. Unlike a WordPiece trainer's result, it is the same on every worker."""
+    words: collections.Counter[str] = collections.Counter()
+    for text in texts:
+        if lower_case:
+            letters = unicodedata.normalize("NFD", text.lower())
+            text = "".join(letter for letter in letters if unicodedata.category(letter) != "Mn")
+        words.update(re.findall(r"[^\W_]+|\S", text))
+    alphabet = sorted({letter for word in words for letter in word})
+    commonest = [word for word, _ in words.most_common(_MOST_WORDS)]
+    return "\n".join(dict.fromkeys([*_SPECIAL, *alphabet, *(f"##{letter}" for letter in alphabet), *commonest]))

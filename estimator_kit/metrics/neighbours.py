@@ -1,0 +1,54 @@
+"""Classification by the nearest training examples."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimator_kit.metrics.base import Metric, Row
+
+Labelled = tuple[np.ndarray, Any]
+"""A vector and its class's number."""
+_CHUNK = 1024
+
+
+def knn_accuracy(queries: Sequence[Labelled], training: Iterable[Labelled], neighbours: int) -> float:
+    """The nearest by cosine vote, each with the weight exp(cosine / 0.07). `training` is read once, in chunks."""
+    asked, truth = _stacked(queries)
+    nearest, labels = np.zeros((len(truth), 0), np.float32), np.zeros((len(truth), 0), int)
+    remaining = iter(training)
+    while chunk := list(itertools.islice(remaining, _CHUNK)):
+        vectors, own = _stacked(chunk)
+        nearest = np.c_[nearest, asked @ vectors.T]
+        labels = np.c_[labels, np.broadcast_to(own, (len(truth), len(own)))]
+        kept = np.argpartition(-nearest, min(neighbours, nearest.shape[1]) - 1, axis=1)[:, :neighbours]
+        nearest, labels = np.take_along_axis(nearest, kept, 1), np.take_along_axis(labels, kept, 1)
+    votes = [np.bincount(row, np.exp(cosines / 0.07)).argmax() for row, cosines in zip(labels, nearest, strict=True)]
+    return float(np.mean(truth == votes))
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def _stacked(pairs: Sequence[Labelled]) -> tuple[np.ndarray, np.ndarray]:
+    vectors, labels = zip(*pairs, strict=True)
+    return unit_length(np.array(vectors, np.float32)), np.array(labels, int)
+
+
+class NearestNeighbours(Metric):
+    """`knn_accuracy` on one field of the examples."""
+
+    names = ("knn_accuracy",)
+
+    def __init__(self, field: str, neighbours: int) -> None:
+        self._field, self._neighbours = field, neighbours
+        self._queries: list[Labelled] = []
+
+    def update(self, example: Row, prediction: Row) -> None:
+        self._queries.append((example[self._field], example["label"]))
+
+    def result(self) -> dict[str, float]:
+        training = ((example[self._field], example["label"]) for example in self.run.training_examples())
+        return {"knn_accuracy": knn_accuracy(self._queries, training, self._neighbours)}
