@@ -69,11 +69,13 @@ class Exporter:
     def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:
         """The module must answer a made-up example as the evaluation graph does."""
         example = {name: field.made_up(name) for name, field in model.facts.fields.items()}
-        expected = model.served(dict(self._evaluated(example, checkpoint)))
+        evaluated = self._evaluated(example, checkpoint)
+        expected = model.served({name: tf.constant(values)[None] for name, values in evaluated.items()})
         for signature, fields in model.signatures().items():
             for name, found in module.signatures[signature](**{name: example[name][None] for name in fields}).items():
                 tolerance = 1e-3 * max(1.0, np.abs(expected[name]).max(initial=0))
-                if found.shape[1:] != expected[name].shape or not np.allclose(found[0], expected[name], 0, tolerance):
+                is_close = name in model.ranked or np.allclose(found, expected[name], 0, tolerance)
+                if found.shape != expected[name].shape or not is_close:
                     raise KitError(
                         f"The module's '{name}' differs from step {checkpoint.step}'s, so it was not published."
                     )

@@ -10,7 +10,7 @@ from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.loader import spread, transformed_specs
 from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprint
 from estimator_kit.model_fns.base import Model
-from estimator_kit.transforms.base import Chain
+from estimator_kit.transforms.base import Chain, Transform
 from estimator_kit.transforms.framing import RandomCrop, Resize
 from estimator_kit.transforms.stacks import Views
 
@@ -38,7 +38,7 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
         studied=studied or config.model.study(data.splits[TRAIN], weights),
     )
     model = config.model.given(facts)
-    fields = describe_fields(_samples(encoded(data.splits[TRAIN], model)))
+    fields = describe_fields(_samples(encoded(data.splits[TRAIN], model)), model.ragged)
     if not model.has_own_model_fn:
         wanted = (*model.inputs, *model.targets)
         if missing := [name for name in wanted if name not in fields]:
@@ -64,21 +64,24 @@ def encoded(source: Source, model: Model) -> Source:
 
 
 def find_chain(config: Config, facts: Facts) -> Chain:
-    """The configured transforms, and one that gives training images the typical size if those leave it open."""
     transforms = config.data.transforms
-    if "image" not in facts.fields:
-        return Chain(transforms)
+    sized = _with_size(transforms, facts) if "image" in facts.fields else transforms
+    return Chain([*sized, *config.model.closing_transforms()])
+
+
+def _with_size(transforms: list[Transform], facts: Facts) -> list[Transform]:
+    """Adds a transform that gives training images the typical size, if the others leave it open."""
     end = next((place for place, each in enumerate(transforms) if each.stacks and not isinstance(each, Views)), None)
     chain = Chain(transforms[:end])
     specs = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), facts.specs())
     if specs["image"].shape.is_fully_defined():
-        return Chain(transforms)
+        return transforms
     typical = {name: tf.TensorSpec(field.typical_shape, field.dtype) for name, field in facts.fields.items()}
     shape = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), typical)["image"].shape
     sides = zip(shape[-3:-1], facts.fields["image"].typical_shape, strict=False)
     size = [side or usual for side, usual in sides]
     fit = RandomCrop(size=size) if "mask" in facts.fields else Resize(size=size)  # a segmenter keeps the scale
-    return Chain([*chain.transforms, fit, *transforms[len(chain.transforms) :]])
+    return [*chain.transforms, fit, *transforms[len(chain.transforms) :]]
 
 
 def _samples(source: Source) -> list[dict]:

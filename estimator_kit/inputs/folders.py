@@ -60,6 +60,11 @@ def split_files(root: str, suffixes: Iterable[str]) -> dict[str, list[str]]:
     return found if TRAIN in found else {}
 
 
+def named_splits(root: str, splits: Mapping[str, Iterable[str]] | None) -> dict[str, list[str]]:
+    """The paths that `data.splits` names."""
+    return {name: expand(root, entries, f"data.splits.{name}") for name, entries in (splits or {}).items()}
+
+
 def inputs_at(path: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
     """What `--input` names: one file, a glob's matches, or a folder's files with the first suffix that it has."""
     if not files.gfile.isdir(path):

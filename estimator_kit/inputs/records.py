@@ -59,7 +59,7 @@ class Records(HoldoutData):
     def _shards(self) -> dict[str, list[str]]:
         root = folders.require_folder(self.root, "data.root")
         if self.splits:
-            return {name: folders.expand(root, entries, f"data.splits.{name}") for name, entries in self.splits.items()}
+            return folders.named_splits(root, self.splits)
         found: dict[str, list[str]] = {}
         for path in folders.visible(root):
             if match := _SHARD.fullmatch(os.path.basename(path)):

@@ -55,7 +55,7 @@ class RootedData(HoldoutData):
     def split_paths(self) -> dict[str, list[str]]:
         root = self.folder()
         if self.splits:
-            return {name: folders.expand(root, entries, f"data.splits.{name}") for name, entries in self.splits.items()}
+            return folders.named_splits(root, self.splits)
         return {name: [path] for name, path in folders.split_folders(root).items()} or {TRAIN: [root]}
 
     def split_files(self) -> dict[str, list[str]]:

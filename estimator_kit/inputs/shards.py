@@ -23,9 +23,9 @@ _FRAMING_BYTES = 16
 Features = dict[str, Sequence[Any]]
 
 
-def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example]) -> Source:
+def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example], block: int = _BLOCK) -> Source:
     """`decode` gets a record's features and its place. Memory holds each block's offset, and a window of blocks."""
-    counts, offsets = zip(*map(_index, paths), strict=True)
+    counts, offsets = zip(*(_index(path, block) for path in paths), strict=True)
     firsts = np.cumsum([0, *counts]).tolist()
 
     def locate(number: int) -> tuple[int, int]:
@@ -36,12 +36,10 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
         shard, place = locate(number)
         return f"{os.path.basename(paths[shard])}#{place}"
 
-    @functools.lru_cache(3 * WINDOW_BLOCKS)  # a block of the stream may straddle two of a shard
-    def block(shard: int, number: int) -> list[bytes]:
+    @functools.lru_cache(3 * WINDOW_BLOCKS * (block > 1))  # a block of the stream may straddle two of a shard
+    def records(shard: int, number: int) -> list[bytes]:
         try:
-            return list(
-                read_records(paths[shard], offsets[shard][number], min(_BLOCK, counts[shard] - number * _BLOCK))
-            )
+            return list(read_records(paths[shard], offsets[shard][number], min(block, counts[shard] - number * block)))
         except (files.StorageError, IndexError) as error:
             raise UserError(f"{paths[shard]} is damaged: {files.reason(error)}.") from None
 
@@ -49,7 +47,7 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
         shard, place = locate(number)
         where = f"{paths[shard]} (record {place})"
         try:
-            record = tf.train.Example.FromString(block(shard, place // _BLOCK)[place % _BLOCK])
+            record = tf.train.Example.FromString(records(shard, place // block)[place % block])
         except DecodeError:
             raise UserError(f"{where} is no tf.train.Example.") from None
         lists = record.features.feature.items()
@@ -57,7 +55,7 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
             {key: getattr(each, kind).value for key, each in lists if (kind := each.WhichOneof("kind"))}, where
         )
 
-    return Source(Lazy(firsts[-1], name), read, list(paths), block=_BLOCK)
+    return Source(Lazy(firsts[-1], name), read, list(paths), block=block)
 
 
 def is_shard(path: str) -> bool:
@@ -71,12 +69,12 @@ def first(features: Features, key: str, where: str) -> Any:
     return features[key][0]
 
 
-def _index(path: str) -> tuple[int, list[int]]:
+def _index(path: str, block: int) -> tuple[int, list[int]]:
     """The number of records, and the offset of each block's first."""
     size, offset, count, offsets = files.size(path), 0, 0, []
     with files.open_binary(path) as file:
         while offset + _FRAMING_BYTES <= size:
-            if count % _BLOCK == 0:
+            if count % block == 0:
                 offsets.append(offset)
             file.seek(offset)
             offset, count = offset + struct.unpack("<Q", file.read(8))[0] + _FRAMING_BYTES, count + 1

@@ -94,7 +94,7 @@ class Facts(BaseModel):
         return {name: field.spec for name, field in self.fields.items()}
 
 
-def describe_fields(samples: Sequence[Example]) -> dict[str, Field]:
+def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> dict[str, Field]:
     """The numeric fields of some examples. Images are float32; other fields, float32 or int32."""
     fields = {}
     for name, value in samples[0].items():
@@ -102,7 +102,7 @@ def describe_fields(samples: Sequence[Example]) -> dict[str, Field]:
             continue
         shapes = np.array([np.shape(sample[name]) for sample in samples], int)
         typical = np.sort(shapes, axis=0)[len(samples) // 2].tolist()
-        is_open = [axis < _OPEN_AXES.get(name, 0) for axis in range(len(typical))]
+        is_open = [axis < _OPEN_AXES.get(name, name in ragged) for axis in range(len(typical))]
         fields[name] = Field(
             dtype="float32" if name == "image" or np.asarray(value).dtype.kind == "f" else "int32",
             shape=[None if varies else size for varies, size in zip(is_open, typical, strict=True)],

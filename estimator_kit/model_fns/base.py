@@ -13,7 +13,7 @@ from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks.layers import never_alone
 from estimator_kit.networks.scope import Scope
 from estimator_kit.registry import Component
-from estimator_kit.transforms.base import Tensors
+from estimator_kit.transforms.base import Tensors, Transform
 
 
 class Model(Component):
@@ -29,6 +29,10 @@ class Model(Component):
     """The further fields that the losses and metrics read."""
     pictures: ClassVar[tuple[str, ...]] = ()
     """The predictions that lie on the image's pixels, and so are mapped back through the transforms."""
+    ragged: ClassVar[tuple[str, ...]] = ()
+    """The fields whose length differs between examples. `closing_transforms` must give them one."""
+    ranked: ClassVar[tuple[str, ...]] = ()
+    """The predictions that are picked by rank. Rounding can reorder them, so the check of an export skips them."""
     uses_class_weights: ClassVar[bool] = False
     compares_examples: ClassVar[bool] = False
     """Whether an example's loss depends on the others in its batch."""
@@ -62,6 +66,10 @@ class Model(Component):
     def encode(self, example: Example) -> Example:
         """Runs on the host, straight after an example is read."""
         return example
+
+    def closing_transforms(self) -> list[Transform]:
+        """They follow the configured ones, in training, evaluation and export."""
+        return []
 
     def front(self, specs: dict[str, tf.TensorSpec]) -> Front | None:
         """A frozen network for inputs of these specs; `network` then reads its features in their place."""

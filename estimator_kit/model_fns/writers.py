@@ -1,22 +1,34 @@
 """Writes predictions as a table, row by row."""
 
 import csv
+import itertools
 import json
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from estimator_kit import files
 from estimator_kit.metrics.base import Row
 
+T = TypeVar("T")
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
+
+
+def is_table(output: str) -> bool:
+    return output.lower().endswith(_SUFFIXES)
+
+
+def peek(items: Iterable[T]) -> tuple[T, Iterator[T]]:
+    """The first item, and all of them."""
+    first = next(rest := iter(items))
+    return first, itertools.chain([first], rest)
 
 
 def write_table(output: str, rows: Iterable[Row]) -> int:
     """CSV, TSV or JSON lines by the suffix; a folder gets `predictions.csv`. Returns the number of rows."""
-    path = output if output.lower().endswith(_SUFFIXES) else os.path.join(output, "predictions.csv")
+    path = output if is_table(output) else os.path.join(output, "predictions.csv")
     with files.replacing(path, "w") as file:
         table = csv.writer(file, delimiter="\t" if path.lower().endswith(".tsv") else ",", lineterminator="\n")
         count = 0

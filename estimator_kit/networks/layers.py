@@ -66,7 +66,7 @@ def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
     TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.
     """
     rows = tf.nest.flatten(inputs)
-    if rows[0].shape[0] is not None or all(each.shape.rank < 4 for each in rows):
+    if rows[0].shape[0] is not None or all(each.shape.rank < 3 for each in rows):
         return network(inputs)
     count = tf.shape(rows[0])[0]
     outputs = network(tf.nest.map_structure(lambda x: tf.gather(x, tf.range(tf.maximum(count, 2)) % count), inputs))
@@ -136,9 +136,10 @@ def normalize(
         pictures = x if x.shape.rank == 4 else tf.reshape(x, [-1, 1, 1, x.shape[-1]])
         used = parameters[:2] if learning else parameters
         y, mean, variance = tf1.nn.fused_batch_norm(pictures, *used, epsilon=epsilon, is_training=learning)
-        y = y if x.shape.rank == 4 else tf.reshape(y, dimensions(x))
+        y, count = y if x.shape.rank == 4 else tf.reshape(y, dimensions(x)), dimensions(x)[0]
     if learning:
-        for leaf, value in [("moving_mean", mean), ("moving_variance", variance)]:
+        for leaf, value, old in [("moving_mean", mean, parameters[2]), ("moving_variance", variance, parameters[3])]:
+            value = value if isinstance(count, int) else tf.where(count > 0, value, old)  # a batch without rows
             run.statistics.setdefault(scope.name(leaf), []).append(Statistic(value, momentum))
     return y
 
@@ -149,10 +150,10 @@ def _moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Te
     axes = list(range(x.shape.rank - 1))
     weight = tf.ones_like(x[..., :1]) if valid is None else tf.cast(valid, tf.float32)
     (sums,) = total([tf.concat([tf.reduce_sum(weight, axes), tf.reduce_sum(x * weight, axes)], 0)])
-    count = tf.maximum(tf.stop_gradient(sums[0]), 1)
-    mean = sums[1:] / count
+    count = tf.stop_gradient(sums[0])
+    mean = sums[1:] / tf.maximum(count, 1)
     (squares,) = total([tf.reduce_sum(tf.square(x - tf.stop_gradient(mean)) * weight, axes)])
-    return mean, squares / count, count
+    return mean, squares / tf.maximum(count, 1), count
 
 
 def layer_norm(scope: Scope, x: tf.Tensor, epsilon: float) -> tf.Tensor:

@@ -88,7 +88,7 @@ class ResNet(_Residual):
         stem = conv_norm_relu if self.version == 1 else lambda scope, *rest: conv(scope / "conv", *rest)
         found = {"after_root": stem(scope / "stem", x, self.width, *self._stem_shape())}
         x = self._pool(found["after_root"])
-        unit = _unit_v1 if self.version == 1 else _unit_v2
+        unit = residual_unit if self.version == 1 else _unit_v2
         for block, (units, stride) in enumerate(self._blocks(), 1):
             for number in range(units):
                 layers = self._layers(self.width * 2 ** (block - 1), stride if number == 0 else 1)
@@ -129,7 +129,7 @@ def _projection(x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tuple[int, 
     return (filters, 1, stride) if stride > 1 or filters != x.shape[-1] else None
 
 
-def _unit_v1(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tf.Tensor:
+def residual_unit(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tf.Tensor:
     y = x
     for number, layer in enumerate(layers, 1):
         y = batch_norm(scope / f"norm{number}", conv(scope / f"conv{number}", y, *layer))

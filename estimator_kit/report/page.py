@@ -20,9 +20,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; 
 h2 { margin-top: 1.6em; font-size: 1.15em } svg { width: 100%; height: auto }
 table { border-collapse: collapse }
 td, th { padding: .15em 1.4em .15em 0; text-align: left; border-bottom: 1px solid #e4e7eb }
-figure { display: inline-block; width: 156px; margin: 0 14px 10px 0; vertical-align: top }
+figure { display: inline-block; width: min-content; margin: 0 14px 10px 0; vertical-align: top }
 figcaption { font-size: 12px; overflow-wrap: anywhere; white-space: pre-line }
-figure img { width: 100% } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
+figure img { min-width: 156px } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
 """
 _MOST_METRICS = 5
 

@@ -14,9 +14,10 @@ from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders, generated, pictures, shards
 from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.lists import listed
 from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.masks import run_length
-from estimator_kit.inputs.masks.layout import Layout, Pair, listed
+from estimator_kit.inputs.masks.layout import Layout, Pair
 from estimator_kit.inputs.masks.values import MaskValues
 from estimator_kit.inputs.rooted import RootedData
 from estimator_kit.inputs.source import Example, Facts, Source

@@ -89,24 +89,3 @@ def _runs(path: str) -> dict[str, list]:
     for line in tables.read_columns(path, ["id", "rle_mask"]) if files.gfile.exists(path) else ():
         rows[line.cells[0]].append(line)
     return rows
-
-
-def listed(path: str, pairs: dict[str, Pair]) -> dict[str, Pair]:
-    """The examples that a list names in its first column, by id or file name. `#` starts a comment line."""
-    chosen = {}
-    by_folded = {name.casefold(): name for name in pairs}
-    lines = [(place, text.strip()) for place, text in tables.read_lines(path) if not text.lstrip().startswith("#")]
-    for number, (place, text) in enumerate(lines):
-        first = text.replace(";", ",").replace("\t", ",").split(",")[0].strip(' "')
-        if not first:
-            continue
-        spellings = [each for word in (text, first, first.split()[0]) for each in (word, os.path.splitext(word)[0])]
-        name = next((each for each in spellings if each in pairs), None)
-        name = name or next(filter(None, (by_folded.get(each.casefold()) for each in spellings)), None)
-        if name:
-            chosen[name] = pairs[name]
-        elif number or first.casefold() not in ("id", "name", "image", "file", "filename"):
-            raise UserError(f"{place}: there is no image for '{first}'.")
-    if not chosen:
-        raise UserError(f"{path} lists no images.")
-    return chosen

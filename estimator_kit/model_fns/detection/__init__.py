@@ -1,0 +1,1 @@
+"""The detector of 3D boxes in LiDAR points."""

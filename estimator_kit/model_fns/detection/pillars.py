@@ -1,0 +1,196 @@
+"""Pillar-based detection: every bird's-eye cell predicts a score and one box, without anchors."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from estimator_kit import files
+from estimator_kit.boxes import overlap
+from estimator_kit.boxes.grid import BACKGROUND, CODE_SIZE, Grid, decode
+from estimator_kit.compat import tf
+from estimator_kit.compat.host import host_function
+from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.lidar import kitti_files
+from estimator_kit.inputs.source import Example
+from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.metrics.detection import AveragePrecision
+from estimator_kit.model_fns import writers
+from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.detection.cells import ToCells
+from estimator_kit.model_fns.loss import Loss
+from estimator_kit.networks import pillars
+from estimator_kit.networks.layers import conv, conv_norm_relu
+from estimator_kit.networks.scope import Scope, normal
+from estimator_kit.options import Count, Positive, Share, Whole
+from estimator_kit.registry import register
+from estimator_kit.transforms.base import Tensors, Transform
+from estimator_kit.transforms.framing import Size
+
+_FIRST_SCORE = 0.01
+"""What every cell starts at, so that the first loss does not grow with the grid."""
+_COLUMNS = ("x", "y", "z", "length", "width", "height", "heading")
+
+
+def _ascending(pair: list[float]) -> list[float]:
+    if len(pair) != 2 or pair[0] >= pair[1]:
+        raise ValueError(f"{pair} should be [lowest, highest].")
+    return pair
+
+
+Range = Annotated[list[float], AfterValidator(_ascending)]
+Stages = Annotated[list[Count], Field(min_length=1)]
+
+
+@register
+class Pillars(Model):
+    """Finds the boxes of one class in LiDAR points. The defaults are the published network for vehicles."""
+
+    inputs = ("points",)
+    targets = ("boxes", "box_kinds")
+    ragged = ("points", "boxes", "box_kinds")
+    ranked = ("boxes", "scores", "count")
+
+    x_range: Range = [-75.2, 75.2]
+    """In metres, forward of the sensor. Points outside the three ranges are dropped."""
+    y_range: Range = [-75.2, 75.2]
+    z_range: Range = [-5.0, 5.0]
+    grid: Size = [512, 512]
+    """The pillars along x and y."""
+    azimuth_range: Range = [-180.0, 180.0]
+    """Of the cylindrical view, in degrees."""
+    cylinder_z_range: Range = [-3.0, 7.0]
+    cylinder_grid: Size = [2560, 100]
+    """Its cells along azimuth and z."""
+    max_points: Count = 245_760
+    """More points in range than this are sampled."""
+    point_width: Count = 128
+    """The channels of the point networks and of both views."""
+    widths: Stages = [128, 128, 256]
+    depths: Stages = [4, 6, 6]
+    strides: list[Annotated[int, Field(ge=1, le=2)]] = [2, 1, 2]
+    """Of the backbone's stages. Boxes are predicted at the first stage's stride."""
+    head_width: Count = 256
+    head_depth: Whole = 4
+    size_prior: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [4.5, 2.0, 1.6]
+    """The usual length, width and height."""
+    min_score: Share = 0.05
+    candidates: Count = 4096
+    """How many of the best cells enter non-maximum suppression."""
+    nms_iou: Share = 0.2
+    """A box that overlaps a better one by more than this, seen from above, is dropped."""
+    max_detections: Count = 200
+    match_iou: Annotated[float, Field(gt=0, le=1)] = 0.7
+    """The IoU at which a box counts as found."""
+
+    def conflicts(self) -> dict[str, str]:
+        if not len(self.widths) == len(self.depths) == len(self.strides):
+            return {"strides": "widths, depths and strides need one entry for each stage."}
+        if any(side % self.strides[0] for side in self.grid):
+            return {"grid": f"must divide by the first stride, {self.strides[0]}."}
+        return {} if max(map(abs, self.azimuth_range)) <= 180 else {"azimuth_range": "must lie within [-180, 180]."}
+
+    @property
+    def _ground(self) -> Grid:
+        low, high = zip(self.x_range, self.y_range, self.z_range, strict=True)
+        return Grid(low, high, (self.grid[0], self.grid[1]))
+
+    @property
+    def _cylinder(self) -> Grid:
+        farthest = math.hypot(*(max(map(abs, each)) for each in (self.x_range, self.y_range)))
+        low, high = zip(map(math.radians, self.azimuth_range), self.cylinder_z_range, [0.0, farthest], strict=True)
+        return Grid(low, high, (self.cylinder_grid[0], self.cylinder_grid[1]), self.azimuth_range == [-180, 180])
+
+    @property
+    def _cells(self) -> Grid:
+        """Where boxes are predicted."""
+        return self._ground.coarser(self.strides[0])
+
+    def closing_transforms(self) -> list[Transform]:
+        return [ToCells(cells=self._cells, size_prior=self.size_prior, max_points=self.max_points)]
+
+    def network(self, scope: Scope, inputs: Tensors) -> Tensors:
+        """points: [batch, max_points, 3 + features] -> logits: [batch, cells], codes: [batch, cells, 10]."""
+        x = pillars.pillar_features(scope / "pillars", inputs["points"], self._ground, self._cylinder, self.point_width)
+        x = pillars.backbone(scope / "backbone", x, self.widths, self.depths, self.strides)
+        shared = conv_norm_relu(scope / "neck", x, self.head_width)
+
+        def head(name: str, count: int, start: float) -> tf.Tensor:
+            x = shared
+            for layer in range(self.head_depth):
+                x = conv_norm_relu(scope / name / f"layer{layer}", x, self.head_width)
+            x = conv(scope / name / "output", x, count, 1, bias=0.0, initializer=normal(0.01))
+            return tf.reshape(tf.cast(x, tf.float32), [-1, self._cells.size, count]) + start
+
+        logits = head("score", 1, math.log(_FIRST_SCORE / (1 - _FIRST_SCORE)))[..., 0]
+        return {"logits": logits, "codes": head("box", CODE_SIZE, 0.0)}
+
+    def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
+        """Focal loss (alpha 0.25, gamma 2) and smooth L1 (sigma 3), for each cell in a box; a frame counts at least 1."""
+        positive = tf.cast(batch["cell_owners"] >= 0, tf.float32)
+        negative = tf.cast(tf.equal(batch["cell_owners"], BACKGROUND), tf.float32)
+        entropy = tf.nn.sigmoid_cross_entropy_with_logits(positive, outputs["logits"])
+        focal = (0.25 * positive + 0.75 * negative) * tf.square(1 - tf.exp(-entropy)) * entropy
+        error = tf.abs(outputs["codes"] - batch["cell_codes"])
+        smooth = tf.reduce_sum(tf.where(error < 1 / 9, 4.5 * tf.square(error), error - 1 / 18), -1)
+        weight = tf.maximum(tf.reduce_sum(positive, 1), 1)
+        return {
+            "score": Loss(tf.reduce_sum(focal, 1), weight),
+            "box": Loss(tf.reduce_sum(smooth * positive, 1), weight),
+        }
+
+    def predictions(self, outputs: Tensors) -> Tensors:
+        """Suppression has no fixed shapes, so it follows in `served` or in `decide`."""
+        scores = tf.sigmoid(outputs["logits"])
+        best, cells = tf.math.top_k(scores, min(self.candidates, self._cells.size))
+        boxes = decode(tf.gather(outputs["codes"], cells, batch_dims=1), self._cells.centres(cells), self.size_prior)
+        return {"boxes": boxes, "scores": best, "score_map": tf.reshape(scores, [-1, *self._cells.shape])}
+
+    def served(self, predictions: Tensors) -> Tensors:
+        suppress = _suppression(self.nms_iou, self.min_score, self.max_detections)
+        types = {"boxes": tf.float32, "scores": tf.float32, "count": tf.int32}
+        frames = {name: tf.convert_to_tensor(predictions[name]) for name in ("boxes", "scores")}
+        return predictions | tf.map_fn(suppress, frames, fn_output_signature=types)
+
+    def decide(self, prediction: Row) -> Row:
+        if "count" not in prediction:
+            prediction = _suppression_on_host(self.nms_iou, self.min_score, self.max_detections)(prediction)
+        return {name: prediction[name][: prediction["count"]] for name in ("boxes", "scores")}
+
+    def metrics(self) -> list[Metric]:
+        return [AveragePrecision(self.match_iou, self._ground)]
+
+    def averages_with(self, other: Model) -> bool:
+        return False  # their lists of boxes do not line up
+
+    def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
+        """A KITTI label file for each frame that has a calibration; else, or for a table's name, a row for each box."""
+        first, results = writers.peek(results)
+        if "calibration" in first[0] and not writers.is_table(output):
+            for example, row in results:
+                text = kitti_files.label_text(self.facts.labels[0], example["calibration"], **row)
+                files.write(os.path.join(output, f"{example['id']}.txt"), text)
+            return
+        rows = (
+            {"id": example["id"], "score": score, **dict(zip(_COLUMNS, box, strict=True))}
+            for example, row in results
+            for box, score in zip(row["boxes"], row["scores"], strict=True)
+        )
+        writers.write_table(output, rows)
+
+
+def _suppression(iou: float, min_score: float, most: int) -> Callable[[Tensors], Tensors]:
+    @tf.autograph.experimental.do_not_convert
+    def suppress(frame: Tensors) -> Tensors:
+        return overlap.suppress(frame["boxes"], frame["scores"], iou, min_score, most)
+
+    return suppress
+
+
+@functools.cache
+def _suppression_on_host(iou: float, min_score: float, most: int) -> Callable[[Row], Row]:
+    specs = {"boxes": tf.TensorSpec([None, 7]), "scores": tf.TensorSpec([None])}
+    return host_function(_suppression(iou, min_score, most), specs)
