@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Pretrains on recognising differently cropped and coloured views of one picture.
 extends: rotation.yaml
 model:

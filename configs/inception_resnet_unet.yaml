@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Inception-ResNet-v2, with few units, under a pyramid on all five levels.
 extends: resnetunet.yaml
 model:

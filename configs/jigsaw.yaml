@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Pretrains on telling how nine patches were shuffled.
 extends: relative_patch_location.yaml
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Linear classifiers on every endpoint of a frozen module: by default, the result of rotation.yaml.
 # For another, add: --set model.hub_module=RUN_OR_MODULE
 model: {class: LinearEval, hub_module: runs/rotation, pool: adaptive_avg, max_features: 2048}

@@ -1,7 +1,8 @@
-# A narrow pillar network that finds cars in front of the sensor: about six minutes on two cores.
+# yaml-language-server: $schema=estimator_kit.schema.json
+# A narrow pillar network that finds cars in front of the sensor: about four minutes on two cores.
 # It runs on generated streets. For KITTI's object folders, add: --set data.root=FOLDER
 # It is scored on the frames that it trains on, which shows only that it can fit them.
-# To measure detection, use enough frames and add: --set evaluation.split=validation
+# To measure detection, use enough frames, RotateScene and: --set evaluation.split=validation
 model:
   class: Pillars
   x_range: [0, 64]
@@ -26,11 +27,10 @@ data:
   generate: 400
   transforms:
     - FlipScene
-    - {class: RotateScene, degrees: 10}
     - JitterPoints
 batch_size: 2
-train_steps: 1600
+train_steps: 1000
 optimizer: {class: AdamW, weight_decay: 0.01}
 learning_rate: {base: 5e-3, warmup_steps: 50, schedule: Cosine}
 update: {moving_average: 0.98, clip_global_norm: 10}
-evaluation: {split: train, every_steps: 400, monitor: bev_ap, batch_size: 4}
+evaluation: {split: train, every_steps: 250, monitor: bev_ap, batch_size: 4}

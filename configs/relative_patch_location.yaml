@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Pretrains on telling where a patch lies relative to the central one.
 extends: rotation.yaml
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # A ResNet-18 U-Net that finds salt in generated seismic-like images: about a minute on two cores.
 # For your own folder of images/ and masks/, add: --set data.root=FOLDER
 model: {class: ResnetUnet, encoder: resnet18}

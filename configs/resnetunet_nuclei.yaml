@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Nuclei of the 2018 Data Science Bowl, from random weights: --set data.root=stage1_train
 # From ImageNet weights, add: --set checkpoint.warm_start.checkpoint_path=hf://timm/resnet18.a1_in1k
 model: {class: ResnetUnet, encoder: resnet18, loss: {cross_entropy: 1, lovasz: 0.5}}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Oxford-IIIT Pet trimaps, from ImageNet weights: --set data.root=FOLDER (with images/ and annotations/)
 model: {class: ResnetUnet, encoder: resnet18}
 data:

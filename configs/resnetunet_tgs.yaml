@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Kaggle's TGS Salt data, from ImageNet weights: --set data.root=FOLDER (with train/images and train/masks)
 # Afterwards: estimator-kit analyze, then predict --input FOLDER/test/images --output submission.csv
 model:

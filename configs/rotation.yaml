@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Pretrains on telling quarter turns apart. Measure the result with linear_eval.yaml.
 extends: supervised.yaml
 model:

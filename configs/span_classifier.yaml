@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Fine-tunes a two-layer BERT to label spans of text: under half a minute on two cores for 2,000 of them.
 # It runs on generated sentences. For a folder with train.tsv, dev.tsv and labels.txt, add: --set data.root=FOLDER
 model: {class: SpanClassifier, max_length: 64}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # A small VGG that classifies 32x32 pictures: about three minutes on two cores for 10,000 of them.
 # It runs on generated shapes. For a folder for each class, add: --set data.root=FOLDER
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=estimator_kit.schema.json
 # Scores a finished align.yaml run on a folder for each class, without training: zero-shot and k-NN accuracy.
 # Add: --set data.root=FOLDER
 extends: align.yaml

@@ -7,10 +7,23 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_VERBS = ("train", "evaluate", "export", "predict", "average", "inspect", "run", "launch", "convert", "analyze")
+_VERBS: tuple[str, ...] = (
+    "train",
+    "evaluate",
+    "export",
+    "predict",
+    "average",
+    "inspect",
+    "run",
+    "launch",
+    "convert",
+    "analyze",
+)
+_VERBS += ("init", "schema")
 _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",
+    "list_classes": "jobs.listing",
     "Predictor": "engine.predictor",
     "register": "registry",
     "UserError": "errors",
@@ -33,6 +46,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "config":
         return importlib.import_module("estimator_kit.config")
+    name = "list_classes" if name == "list" else name  # not in `__all__`, where it would hide the built-in
     if name not in _HOMES:
         raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
     if platform.machine() == "x86_64" and name != "run":  # someone else's program keeps TensorFlow's defaults

@@ -47,12 +47,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "evaluator": {"action": "store_true", "help": "add an evaluator task"},
     "script": {"metavar": "SCRIPT.py", "help": "the program"},
     "arguments": {"nargs": argparse.REMAINDER, "metavar": "ARGS", "help": "its arguments"},
+    "name": {"nargs": "?", "metavar": "NAME", "help": "which one; without it, all are listed"},
+    "imports": {"nargs": "+", "metavar": "MODULE", "help": "modules or .py files that register your own classes"},
     "last": {"type": int, "metavar": "N", "help": "use the newest N checkpoints"},
 }
-_PRINTED = ("config", "inspect")
-"""The verbs whose result is their output."""
-_POSITIONAL = ("weights", "script", "arguments")
+_PRINTED = ("config", "inspect", "list", "schema")
+"""The verbs whose result is their output, unless that goes to a file."""
+_POSITIONAL = ("name", "weights", "script", "arguments")
 _VERBS = {  # * marks a required flag, + one that may be repeated
+    "init": ("write a shipped config out to edit", "name output"),
     "train": ("train, evaluate and export; run again to resume", "config* model_dir set fresh dry_run profile"),
     "evaluate": ("score one checkpoint, or follow a run", "model_dir* checkpoint set split watch timeout"),
     "export": ("write a TF-Hub module", "model_dir* checkpoint output set"),
@@ -67,6 +70,8 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
     "launch": ("train on a cluster of local processes", "config* workers evaluator model_dir set fresh"),
     "run": ("run a TensorFlow 2.15 Estimator program unchanged", "script arguments"),
     "config": ("check a config and print it resolved", "config* set"),
+    "list": ("show the registered classes, or one kind or class, with their options", "name config imports"),
+    "schema": ("write the JSON Schema of configs, or to a .md file, their reference", "config imports output"),
 }
 
 
@@ -117,7 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     if as_json:
         print(json.dumps(_json_ready(result)))
-    elif verb in _PRINTED:
+    elif verb in _PRINTED and "output" not in flags:
         print(result)
     return 0
 
@@ -141,6 +146,9 @@ def _json_ready(value: Any) -> Any:
 
 
 def run() -> None:
-    status = main()
+    try:
+        status = main()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os._exit(128 + signal.SIGPIPE)
     gc.freeze()  # or the exit spends seconds collecting TensorFlow's graphs
     sys.exit(status)

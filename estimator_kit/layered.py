@@ -31,3 +31,12 @@ class Layered(dict[str, Any]):
                 value = value[key]
                 origin = getattr(value, "origin", origin)
         return origin
+
+
+def flattened(settings: dict[str, Any], separator: str) -> dict[str, Any]:
+    """Nested mappings as one, whose keys are paths."""
+    found = {}
+    for key, value in settings.items():
+        inner = flattened(value, separator) if isinstance(value, dict) else None
+        found |= {key: value} if inner is None else {f"{key}{separator}{rest}": leaf for rest, leaf in inner.items()}
+    return found

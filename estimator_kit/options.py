@@ -118,16 +118,24 @@ class Options(BaseModel):
 
     def plain(self, brief: bool = False) -> Any:
         """The options as YAML holds them, defaults included. `brief` keeps a bare class name bare."""
-        values = {name: _plain(getattr(self, name), brief) for name in type(self).model_fields}
+        values = {name: as_plain(getattr(self, name), brief) for name in type(self).model_fields}
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _plain(value: Any, brief: bool) -> Any:
+def given_only(value: Any, plain: Any) -> Any:
+    """Cuts the defaults out of `plain`, which is `value` as YAML holds it."""
+    if isinstance(value, Options) and isinstance(plain, dict):
+        given = value.model_fields_set | {"class"}
+        return {key: given_only(getattr(value, key, None), item) for key, item in plain.items() if key in given}
+    return list(map(given_only, value, plain)) if isinstance(value, list) else plain
+
+
+def as_plain(value: Any, brief: bool) -> Any:
     if isinstance(value, Options):
         return value.plain(brief)
     if isinstance(value, dict):
-        return {key: _plain(item, brief) for key, item in value.items()}
-    return [_plain(item, brief) for item in value] if isinstance(value, list) else value
+        return {key: as_plain(item, brief) for key, item in value.items()}
+    return [as_plain(item, brief) for item in value] if isinstance(value, list) else value
 
 
 def invalid(problems: list[Problem]) -> ValidationError:

@@ -12,10 +12,12 @@ import yaml
 from PIL import Image
 
 import estimator_kit as kit
+from estimator_kit.compat import tf
 from estimator_kit.run_dir import tensors
 from estimator_kit.run_dir.directory import RunDir
 
 ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "configs"
 TOYS = str(ROOT / "tests/toys.py")
 TOY = {
     "imports": [TOYS],
@@ -113,3 +115,18 @@ def write_pairs(root, count=6, size=(12, 10)):
         save(root / f"images/{number}.png", image)
         save(root / f"masks/{number}.png", (image > 127).astype(np.uint8) * 255)
     return root
+
+
+def examples(source):
+    return [{"id": name, **source.read(number)} for number, name in enumerate(source.ids)]
+
+
+def write_records(path, rows):
+    """Each row holds lists of bytes, floats or integers by name."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in rows:
+            record = tf.train.Example()
+            for name, values in row.items():
+                kind = "bytes" if isinstance(values[0], bytes) else "float" if isinstance(values[0], float) else "int64"
+                getattr(record.features.feature[name], f"{kind}_list").value.extend(values)
+            writer.write(record.SerializeToString())

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Kakao Brain's ALIGN recipe for Conceptual Captions 3M: EfficientNet-B3 and BERT-mini, both from random weights.
 # The root holds img2dataset's TFRecords in train/ and validation/.
 model:

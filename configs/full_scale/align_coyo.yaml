@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # The recipe for COYO-700M: EfficientNet-B7 and BERT-base.
 extends: align_cc3m.yaml
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Exemplar with a ResNet-50 three times as wide.
 extends: rotation.yaml
 model: {class: Exemplar, encoder: {class: resnet50, width: 192, normalization: none}, margin: 0.5}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Jigsaw with a ResNet-50 twice as wide, on 64-pixel patches.
 extends: relative_patch_location.yaml
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Linear evaluation on whole images, with a new random crop in every epoch.
 extends: supervised.yaml
 model: {class: LinearEval, hub_module: runs/rotation, pool: max, fresh_augmentation: true}

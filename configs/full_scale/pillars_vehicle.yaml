@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # The vehicle recipe of Wang et al., "Pillar-based Object Detection for Autonomous Driving" (2020), on Waymo frames.
 model: {class: Pillars, nms_iou: 0.7, match_iou: 0.7}
 data:

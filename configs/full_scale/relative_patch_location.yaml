@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Relative patch location with a ResNet-50 twice as wide, on 64-pixel patches.
 extends: rotation.yaml
 model:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # The published TGS Salt recipe: a ResNet-50 pyramid under AMSGrad. It is meant for a GPU.
 model: {class: ResnetUnet, encoder: resnet50, decoder: {class: Pyramid, width: 128}, flip_average: true}
 data:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # Rotation with a RevNet-50 four times as wide.
 extends: supervised.yaml
 model: {class: Rotation, encoder: {class: RevNet, width: 256, normalization: inception}}

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # The defaults of Sampo Pyysalo's bert-span-classifier, with a cased BERT-base.
 model: {class: SpanClassifier, max_length: 128}
 data: {class: Spans, root: data/spans}

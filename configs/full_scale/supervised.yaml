@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../estimator_kit.schema.json
 # The ImageNet recipes here follow Kolesnikov, Zhai and Beyer, "Revisiting Self-Supervised Visual
 # Representation Learning" (2019). They read train-NNNNN-of-01024 and validation-NNNNN-of-00128.
 model: {class: Supervised, encoder: {class: resnet50, version: 2, normalization: inception}}

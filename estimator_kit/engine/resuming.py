@@ -14,6 +14,7 @@ from estimator_kit.config.schema import Config
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError, listing
+from estimator_kit.layered import flattened
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,8 @@ def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
     settings = read_layers(run.config_file)[0]
     with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
         settings = Config.model_validate(settings).plain(brief=True)
-    saved = _flat(settings)
-    changes = _changes(saved, _flat(config.plain(brief=True)))
+    saved = flattened(settings, "/")
+    changes = _changes(saved, flattened(config.plain(brief=True), "/"))
     free = [*_FREE, *(f"data/{name}" for name in config.data.locations)]
     if config.checkpoint.warm_start is None:
         free.append("checkpoint/warm_start")
@@ -74,14 +75,6 @@ def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
 
 def _refusal(heading: str, reasons: list[str], path: str) -> UserError:
     return UserError("\n  ".join([heading, *reasons]) + "\n" + _WAYS_OUT.format(path))
-
-
-def _flat(value: Any, path: str = "") -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {path: value}
-    return {
-        key: leaf for name, item in value.items() for key, leaf in _flat(item, f"{path}/{name}".lstrip("/")).items()
-    }
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:

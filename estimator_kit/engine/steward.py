@@ -66,6 +66,7 @@ class Steward:
             self._export(checkpoint)
         events = Events(self._run / "eval")
         events.scalars(step, record.metrics)
+        events.galleries(step, details)
         events.close()
         if self._exports == "latest" or self._experiment.monitors.best.improves(
             record, self._run.best(self._experiment.monitors.best)

@@ -66,8 +66,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         self._saved_step = self._step if self._step in self._run.checkpoints.steps() and self._step else None
         self._saved_at = self._polled_at = time.monotonic()
         if self._is_chief:
-            timeline, cleanup = self._experiment.timeline, self._trainer.cleanup
-            self._progress = Progress(self._run.path, timeline, self._cadence.log_steps, self._step, cleanup)
+            self._progress = Progress(self._experiment, self._cadence.log_steps, self._step, self._trainer.cleanup)
         config = self._experiment.config
         if self._step == 0 and (config.evaluation.at_start or config.checkpoint.warm_start):
             self._save(session, scheduled=config.evaluation.at_start)

@@ -28,7 +28,9 @@ class Data(Component):
     """The options that only say where files are. They may change on a resume, if the contents do not."""
 
     transforms: list[Transform] = []
+    """Applied in order."""
     class_weights: dict[str, NonNegative] = {}
+    """A weight by class name, for cross-entropy and focal losses."""
 
     def prepare(self) -> Prepared:
         """Lists the examples. Reading them is left to each `Source`."""

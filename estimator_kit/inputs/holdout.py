@@ -24,10 +24,15 @@ class HoldoutData(Data):
     exclusive: ClassVar[tuple[tuple[str, ...], ...]] = (("holdout", "folds"),)
 
     holdout: BelowOne | None = None
+    """The share of `train` that becomes `validation` if there is none; by default 0.2. 0 trains without."""
     folds: Annotated[int, Field(ge=2)] | None = None
+    """Holds out one of this many folds instead."""
     fold: Count = 1
+    """Which one, from 1."""
     split_seed: Whole = 0
+    """Chooses the hold-out; `seed` does not."""
     group_by: Pattern | None = None
+    """A regular expression. Ids with the same match stay on one side of the hold-out."""
 
     def conflicts(self) -> dict[str, str]:
         return {"fold": f"{self.fold} needs 'folds' of at least that."} if self.fold > (self.folds or 1) else {}

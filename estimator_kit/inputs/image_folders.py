@@ -17,6 +17,7 @@ class ImageFolders(RootedData):
     draw = staticmethod(generated.shapes)
 
     labelled: bool | None = None
+    """False ignores the folders' names."""
 
     def prepare(self) -> Prepared:
         paths, root = self.split_paths(), self.folder()

@@ -13,6 +13,7 @@ class InputFn(Data):
     """Runs input functions unchanged. `eval` must come to an end; `predict` finds its path in `params["input"]`."""
 
     train: importing.Reference
+    """Each of the three is `package.module:name` or `file.py:name`."""
     eval: importing.Reference | None = None
     predict: importing.Reference | None = None
 

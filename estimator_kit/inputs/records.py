@@ -33,8 +33,10 @@ class Records(HoldoutData):
 
     root: Location
     splits: dict[str, Strings] | None = None
+    """For each split, paths or globs below the root."""
     classes: Count | None = None
     first_label: Whole = 1
+    """The number of the first class in the records."""
 
     def prepare(self) -> Prepared:
         paths, described = self._shards(), self._description()

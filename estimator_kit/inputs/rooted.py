@@ -27,10 +27,15 @@ class RootedData(HoldoutData):
     """Of the files that `split_files` looks for."""
 
     root: Location | None = None
+    """The folder that holds the data."""
     generate: Count | None = None
+    """Instead of `root`: a number of examples to draw into `~/.cache/estimator_kit`."""
     splits: dict[str, Strings] | None = None
+    """For each split, paths or globs below the root. By default, whatever is named after a split."""
     validate_on: str | None = None
+    """A split that serves as `validation` if it exists, in place of a hold-out."""
     stratify: bool = False
+    """Balances the hold-out by class, or by tenths of mask coverage."""
 
     def conflicts(self) -> dict[str, str]:
         if not (self.root or self.generate):

@@ -37,7 +37,7 @@ class Worst:
         bisect.insort(self._entries, (score, caption, draw), key=lambda entry: entry[:2])
         del self._entries[self._count :]
 
-    def pictures(self) -> list[tuple[str, Any]]:
+    def drawn(self) -> list[tuple[str, Any]]:
         return [(caption, draw()) for _, caption, draw in self._entries]
 
 

@@ -30,7 +30,7 @@ class Accuracy(MeanOverExamples):
         return in_top(chances, label, 1), in_top(chances, label, 5)
 
     def details(self) -> list[Section]:
-        return [Gallery("The surest mistakes", self._worst.pictures())]
+        return [Gallery("The surest mistakes", self._worst.drawn())]
 
 
 class TaskAccuracy(MeanOverExamples):

@@ -115,4 +115,4 @@ class AveragePrecision(Metric):
 
     def details(self) -> list[Section]:
         legend = f"green: true, grey: ignored, orange: predicted with a score of {_DRAWN_SCORE} or more"
-        return [Gallery(f"The worst frames from above ({legend})", self._worst.pictures())]
+        return [Gallery(f"The worst frames from above ({legend})", self._worst.drawn())]

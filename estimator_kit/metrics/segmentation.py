@@ -39,7 +39,7 @@ class ImageIou(MeanOverExamples):
         return scores
 
     def details(self) -> list[Section]:
-        return [Gallery(f"The worst images ({drawing.ERROR_LEGEND})", self._worst.pictures())]
+        return [Gallery(f"The worst images ({drawing.ERROR_LEGEND})", self._worst.drawn())]
 
 
 class ThresholdSearch(Metric):

@@ -16,8 +16,10 @@ class ModelFn(Model):
     trains_itself = True
 
     function: importing.Reference
+    """`package.module:name` or `file.py:name`."""
     params: dict[str, Any] = {}
     serving_input_fn: importing.Reference | None = None
+    """Without it, nothing is exported."""
     labels: str | None = None
 
     def estimator_params(self) -> dict[str, Any]:

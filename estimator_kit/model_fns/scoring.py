@@ -11,7 +11,8 @@ from estimator_kit.compat.host import host_function
 from estimator_kit.inputs.loader import Arrays
 from estimator_kit.inputs.pipeline import NUMBER
 from estimator_kit.inputs.source import Example
-from estimator_kit.metrics.base import Row, Section
+from estimator_kit.metrics.base import Gallery, Row, Section
+from estimator_kit.metrics.samples import Samples
 from estimator_kit.model_fns.loss import loss_terms
 from estimator_kit.transforms.base import FRAMES, Chain, Tensors
 
@@ -76,7 +77,7 @@ class Scorer:
         self, model: "Model", unframe: Unframer, example_at: Callable[[int], Example], group_size: int
     ) -> None:
         self._model, self._unframe, self._example_at, self._group_size = model, unframe, example_at, group_size
-        self.metrics = model.metrics()
+        self.metrics, self._samples = model.metrics(), Samples(model.facts.labels)
         self._sums: dict[str, float] = defaultdict(float)
         self._outputs: dict[int, Arrays] = {}
         self._group_losses: Callable[[Arrays], Arrays] | None = None
@@ -95,7 +96,7 @@ class Scorer:
         self.examples += len(rows[NUMBER])
         for place, (number, prediction) in enumerate(zip(rows[NUMBER], self._unframe(rows), strict=True)):
             example, decided = (example_at or self._example_at)(number), self._model.decide(prediction)
-            for metric in self.metrics:
+            for metric in (*self.metrics, self._samples):
                 metric.update(example, decided)
             if self._model.compares_examples:
                 self._outputs[number] = {name: values[place] for name, values in _with_prefix(_OUTPUT, rows).items()}
@@ -109,7 +110,10 @@ class Scorer:
         return self.losses() | {name: value for metric in self.metrics for name, value in metric.result().items()}
 
     def details(self) -> list[Section]:
-        return [section for metric in self.metrics for section in metric.details()]
+        own = [section for metric in self.metrics for section in metric.details()]
+        return (
+            own if any(isinstance(each, Gallery) and each.pictures for each in own) else own + self._samples.details()
+        )
 
     @staticmethod
     def _add_losses(rows: Arrays, sums: dict[str, float]) -> None:

@@ -48,6 +48,7 @@ class Unet(Decoder):
     """At each level: narrow, enlarge, join the encoder's features, and apply `convolutions` 3x3 layers."""
 
     widths: Widths = [128, 64, 32, 32]
+    """From coarse to fine."""
     convolutions: Count = 1
 
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:

@@ -20,6 +20,7 @@ class Encoder(Component):
     kind: ClassVar[str] = "encoder"
 
     normalization: Literal["imagenet", "inception", "vgg", "none"] = "imagenet"
+    """Of the raw pixels. A warm start brings its own."""
 
     def __call__(self, scope: Scope, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """images: [batch, height, width, 3], 0 to 255 -> feature maps from the finest to the coarsest."""

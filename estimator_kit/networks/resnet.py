@@ -29,8 +29,10 @@ class _Residual(Encoder):
 
     depth: Literal[10, 18, 34, 50, 101, 152, 200] = 50
     units: list[Count] | None = None
+    """Of each block, in place of those of `depth`."""
     width: Count = 64
     stem: Literal["standard", "unstrided", "small"] = "standard"
+    """`standard` has stride 4, `unstrided` 2, and `small`, for tiny pictures, 1."""
     block_strides: list[Literal[1, 2]] | None = None
     last_relu: bool = True
 

@@ -15,21 +15,28 @@ class Plateau(Options):
     """Multiplies the rate by `factor` after `patience` evaluations in a row without improvement."""
 
     monitor: str | None = None
+    """By default `evaluation.monitor`."""
     patience: Count = 2
     factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
     threshold: NonNegative = 0.0
+    """An improvement must be larger than this."""
     cooldown: Whole = 0
+    """Evaluations after a decay that count as no miss."""
     floor: NonNegative = 0.0
+    """The base rate is never decayed below this."""
 
 
 class LearningRate(Options):
     base: NonNegative = 1e-3
     reference_batch_size: Count | None = None
+    """Scales `base` by the examples in a step over this."""
     warmup_steps: Whole | None = None
+    """A straight line from `warmup_from`, whose last step reaches the schedule."""
     warmup_epochs: NonNegative | None = None
     warmup_from: NonNegative = 0.0
     schedule: Schedule = Constant()
     multipliers: dict[patterns.Pattern, NonNegative] = {}
+    """A factor by pattern; the first that matches applies."""
     plateau: Plateau | None = None
 
     def peak(self, timeline: Timeline) -> float:

@@ -33,6 +33,7 @@ class Optimizer(Component):
     """The names of the zero-initialised variables that it keeps for each weight."""
 
     weight_decay: NonNegative = 0.0
+    """Decoupled: each step shrinks a weight by the rate times this."""
 
     def apply(self, move: Move) -> tf.Operation:
         if not (move.decays and self.weight_decay):

@@ -45,6 +45,7 @@ class _Timed(Schedule):
     """A schedule with a time scale, which by default is the rest of the run."""
 
     decay_steps: Count | None = None
+    """The period, from the end of the warm-up; by default the rest of the run."""
     decay_epochs: Positive | None = None
 
     def periods(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:

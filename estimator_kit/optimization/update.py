@@ -15,13 +15,19 @@ def _by_pattern(value: Any) -> Any:
 
 class Update(Options):
     accumulate: Count = 1
+    """Batches of `batch_size` in one step."""
     l2: Annotated[dict[patterns.Pattern, NonNegative], BeforeValidator(_by_pattern)] = {}
+    """Adds `l2 * sum(w²) / 2` in training: one number, or one by pattern."""
     decay_norms_and_biases: bool = False
     no_decay: patterns.Patterns = []
+    """Patterns that L2 and decoupled decay leave out."""
     clip_tensor_norm: Positive | None = None
+    """Applied before `clip_global_norm`."""
     clip_global_norm: Positive | None = None
     freeze: patterns.Patterns = []
+    """Patterns. Frozen batch norm keeps its statistics, and uses them."""
     moving_average: BelowOne | None = None
+    """The decay of averages of weights and statistics, which evaluation, export and predict then use."""
 
     def is_frozen(self, name: str) -> bool:
         return patterns.matches(self.freeze, name)

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf, tf1
+from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.metrics import drawing
+from estimator_kit.metrics.base import Gallery, Section
 
 
 class Events:
@@ -20,6 +24,24 @@ class Events:
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         summary = tf1.Summary(value=[tf1.Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
         self._writer.add_summary(summary, step)
+
+    def galleries(self, step: int, sections: Sequence[Section]) -> None:
+        """Each as one sheet."""
+        for section in sections:
+            if isinstance(section, Gallery) and section.pictures:
+                sheet = drawing.sheet([pixels for _, pixels in section.pictures], columns=4)
+                image = tf1.Summary.Image(
+                    height=len(sheet), width=len(sheet[0]), encoded_image_string=encode_png(sheet)
+                )
+                tag = section.title.partition(" (")[0]
+                self._writer.add_summary(tf1.Summary(value=[tf1.Summary.Value(tag=tag, image=image)]), step)
+
+    def hyperparameters(self, name: str, settings: Mapping[str, Any]) -> None:
+        """One row of TensorBoard's HParams table."""
+        from tensorboard.plugins.hparams import summary_v2  # needed only here
+
+        simple = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
+        self._writer.add_summary(summary_v2.hparams_pb(simple, trial_id=name).SerializeToString())
 
     def flush(self) -> None:
         self._writer.flush()
@@ -36,5 +58,6 @@ def read_scalars(folder: str) -> dict[str, dict[int, float]]:
             with contextlib.suppress(tf.errors.DataLossError):  # a killed run's file may end in half a record
                 for event in tf1.train.summary_iterator(os.path.join(folder, name)):
                     for value in event.summary.value:
-                        curves.setdefault(value.tag, {})[event.step] = value.simple_value
+                        if value.HasField("simple_value"):
+                            curves.setdefault(value.tag, {})[event.step] = value.simple_value
     return {tag: dict(sorted(curve.items())) for tag, curve in curves.items()}

@@ -19,7 +19,8 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.6em; font-size: 1.15em } svg { width: 100%; height: auto }
 table { border-collapse: collapse }
-td, th { padding: .15em 1.4em .15em 0; text-align: left; border-bottom: 1px solid #e4e7eb }
+td, th { padding: .15em 1.4em .15em 0; text-align: left; vertical-align: top; white-space: pre-line;
+         border-bottom: 1px solid #e4e7eb }
 figure { display: inline-block; width: min-content; margin: 0 14px 10px 0; vertical-align: top }
 figcaption { font-size: 12px; overflow-wrap: anywhere; white-space: pre-line }
 figure img { min-width: 156px } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
@@ -86,7 +87,7 @@ def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]
 def _section(section: dict[str, Any], step: int) -> str:
     heading = f"<h2>{escape(section['title'])}, step {step}</h2>"
     if "rows" in section:
-        return heading + _table(section["columns"], section["rows"])
+        return heading + _table(section["columns"], section["rows"]) if section["rows"] else ""
     figures = [
         '<figure><img alt="" '
         f'src="data:image/png;base64,{escape(png)}"><figcaption>{escape(caption)}</figcaption></figure>'

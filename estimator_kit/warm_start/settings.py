@@ -21,10 +21,15 @@ def _names(value: Any, where: str) -> dict[str, str]:
 
 class WarmStart(Options):
     checkpoint_path: Location
+    """A checkpoint, a run, a module, a `.safetensors` file or folder, or `hf://owner/name[@revision]`."""
     var_map: Annotated[dict[str, str] | str, BeforeValidator(_names_or_file)] | None = None
+    """Model name to source name, inline or as a JSON or YAML file. Other names are looked up as they are."""
     var_init: patterns.Patterns = []
+    """Patterns of the variables to load. By default all, or the encoder for recognised weights."""
     exclude: patterns.Patterns = []
+    """Patterns of variables to leave at their initial values, such as a head of another size."""
     layout: Literal["auto", "pytorch", "tensorflow"] = "auto"
+    """`auto` takes safetensors for `pytorch`, whose kernels are transposed, unless their metadata differs."""
     also: Annotated[list["WarmStart"], BeforeValidator(as_list)] | None = None
     """Further sources with these same keys, each for other variables."""
 

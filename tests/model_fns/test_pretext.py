@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.engine import features
 from estimator_kit.errors import UserError
-from estimator_kit.metrics.classification import NearestNeighbours, in_top
+from estimator_kit.metrics.classification import in_top
+from estimator_kit.metrics.neighbours import NearestNeighbours
 from estimator_kit.model_fns.images.exemplar import semi_hard_triplets
 from estimator_kit.model_fns.images.puzzles import distant_permutations
 from estimator_kit.networks.pooling import pool_to
@@ -41,7 +43,7 @@ def test_triplet_loss_agrees_with_loops(seed, images, views):
         distances = ((vectors - vectors[image, anchor]) ** 2).sum(-1)
         positive, negatives = distances[image, other], np.delete(distances, image, 0).ravel()
         hinges.append(max(0, 0.5 + positive - min(negatives[negatives > positive], default=negatives.max())))
-    total, weight = semi_hard_triplets(tf.constant(vectors), tf.constant(vectors), 0, 0.5)
+    total, weight = semi_hard_triplets(tf.constant(vectors), tf.constant(vectors), tf.range(len(vectors)), 0.5)
     assert np.sum(total) / (images * float(weight)) == pytest.approx(np.mean(hinges), abs=1e-5)
 
 
@@ -65,7 +67,7 @@ def test_equal_scores_are_no_free_hit_and_neighbours_vote():
     assert [in_top(np.zeros(4), label, 1) for label in range(4)] == [True, False, False, False]
     metric = NearestNeighbours("x", 3)
     training = [{"x": [1, 0.1 * n], "label": 0} for n in range(3)] + [{"x": [-1, 0], "label": 1}] * 2000
-    metric.use_training_examples(lambda: training)
+    metric.run = types.SimpleNamespace(training_examples=lambda: training)
     for x, label in [([5, 0], 0), ([-2, 1], 1), ([1, 1], 1)]:
         metric.update({"x": x, "label": label}, {})
     assert metric.result() == {"knn_accuracy": 2 / 3}

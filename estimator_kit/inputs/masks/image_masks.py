@@ -45,10 +45,15 @@ class ImageMasks(RootedData):
     draw = staticmethod(generated.seismic)
 
     images: str = "images"
+    """The name of the folder of images."""
     masks: str = "masks"
+    """The name of the folder of masks, or of a run-length CSV."""
     classes: dict[str, Values] | None = None
+    """Each class's levels, palette indices or colours such as '#ff8000'; background first."""
     void: Values = []
+    """Mask values that count in no loss and no metric."""
     mask_threshold: NonNegative | None = None
+    """Instead of `classes`: foreground is whatever lies above."""
 
     def conflicts(self) -> dict[str, str]:
         values = [*self.void, *(value for own in (self.classes or {}).values() for value in own)]

@@ -75,9 +75,11 @@ class Pillars(Model):
     """Of the backbone's stages. Boxes are predicted at the first stage's stride."""
     head_width: Count = 256
     head_depth: Whole = 4
+    """The 3x3 layers of the score's head, and of the box's."""
     size_prior: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [4.5, 2.0, 1.6]
     """The usual length, width and height."""
     min_score: Share = 0.05
+    """Boxes below it are dropped, before average precision too."""
     candidates: Count = 4096
     """How many of the best cells enter non-maximum suppression."""
     nms_iou: Share = 0.2
@@ -129,7 +131,7 @@ class Pillars(Model):
         return {"logits": logits, "codes": head("box", CODE_SIZE, 0.0)}
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
-        """Focal loss (alpha 0.25, gamma 2) and smooth L1 (sigma 3), for each cell in a box; a frame counts at least 1."""
+        """Focal loss (alpha 0.25, gamma 2) and smooth L1 (sigma 3), over the cells in boxes: at least 1 a frame."""
         positive = tf.cast(batch["cell_owners"] >= 0, tf.float32)
         negative = tf.cast(tf.equal(batch["cell_owners"], BACKGROUND), tf.float32)
         entropy = tf.nn.sigmoid_cross_entropy_with_logits(positive, outputs["logits"])

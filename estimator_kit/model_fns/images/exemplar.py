@@ -22,6 +22,7 @@ class Exemplar(Backbone):
 
     embed_dim: Count = 1000
     margin: Positive = 0.5
+    """Of the triplet loss, in squared distance between unit vectors."""
 
     @property
     def logit_count(self) -> int:

@@ -34,17 +34,26 @@ class LinearEval(Model):
     stackers = (None, "Patches")
 
     hub_module: Location
+    """A module's folder, a run directory or a TF-Hub handle."""
     input_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """For other people's modules, of which most take [0, 1]."""
     signature: str | None = None
     endpoints: Strings = []
+    """By default all."""
     head: Literal["linear", "mlp"] = "linear"
     hidden_units: Count = 1000
+    """Of the `mlp` head."""
     pool: PoolMode = "adaptive_max"
+    """How a feature map is shrunk to about `max_features`."""
     max_features: Count = 9000
     merge_patches: Literal["avg", "max", "concat"] = "avg"
+    """For transforms with `Patches`."""
     neighbours: Count = 20
+    """Of the k-NN vote."""
     fresh_augmentation: bool = False
+    """Runs the module on newly augmented images at every step, instead of once."""
     answer_with: str | None = None
+    """The endpoint whose `probabilities` an export and `predict` give; by default the best."""
     decision_options = ("answer_with",)
 
     @property

@@ -53,11 +53,17 @@ class ResnetUnet(Model):
     encoder: Encoder = Field("resnet18", validate_default=True)
     decoder: Decoder = Unet()
     loss: Annotated[dict[LossName, NonNegative], BeforeValidator(_equal_shares)] = {"cross_entropy": 0.5, "lovasz": 0.5}
+    """A weight for each term; or one name, or a list, for their mean. `bce` stands for `cross_entropy`."""
     empty_image_weight: NonNegative = 1.0
+    """The weight of images without foreground."""
     threshold: Share = 0.5
+    """A pixel is foreground above it."""
     min_area: Whole = 0
+    """A mask with fewer pixels is emptied."""
     flip_average: bool = False
+    """Averages with the mirrored image, outside training."""
     tile: Count = 1024
+    """Larger images are predicted in tiles that fade into each other."""
     tile_overlap: Count = 128
 
     def conflicts(self) -> dict[str, str]:

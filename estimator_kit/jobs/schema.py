@@ -1,0 +1,42 @@
+"""`schema`."""
+
+import json
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from estimator_kit import files, importing
+from estimator_kit.config.json_schema import json_schema
+from estimator_kit.config.reading import ConfigSource, read_layers
+from estimator_kit.options import absolute, as_list
+from estimator_kit.report import reference
+from estimator_kit.run_dir.directory import Folder
+
+log = logging.getLogger(__name__)
+
+
+class Schema(dict[str, Any]):
+    """It prints as JSON, with one line for each definition."""
+
+    def __str__(self) -> str:
+        def lines(mapping: dict[str, Any], deeper: tuple[str, ...] = ()) -> str:
+            texts = {key: lines(value) if key in deeper else json.dumps(value) for key, value in mapping.items()}
+            return "{\n" + ",\n".join(f"{json.dumps(key)}: {text}" for key, text in texts.items()) + "\n}"
+
+        return lines(self, ("properties", "definitions"))
+
+
+def schema(config: ConfigSource | None = None, *, imports: Sequence[str] = (), output: Folder | None = None) -> Schema:
+    """The JSON Schema of configs, with the classes that `imports` or a config's imports register.
+
+    An `output` that ends in `.md` gets it as a reference page.
+    """
+    for name in [*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())]:
+        importing.import_module(str(name))
+    found = Schema(json_schema())
+    if output:
+        path = absolute(os.fspath(output))
+        files.write(path, (reference.markdown(found) if path.lower().endswith(".md") else f"{found}\n").encode())
+        log.info("Wrote %s", path)
+    return found
