@@ -41,7 +41,9 @@ def read_bytes(path: str, most: int = -1) -> bytes:
 
 def size(path: str) -> int:
     try:
-        return gfile.stat(path).length
+        return os.path.getsize(path) if is_local(path) else gfile.stat(path).length
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except StorageError as error:
         raise UserError(f"Cannot read {path}: {error.message}") from None
 
@@ -111,9 +113,11 @@ def write_json(path: str, value: Any) -> None:
 def names_in(folder: str) -> list[str]:
     """The sorted names in a folder; none if it does not exist."""
     try:
-        return sorted({name.rstrip("/") for name in gfile.listdir(folder)})
-    except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+        return sorted(os.listdir(folder) if is_local(folder) else {name.rstrip("/") for name in gfile.listdir(folder)})
+    except (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
         return []
+    except OSError as error:
+        raise UserError(f"Cannot read {folder}: {error.strerror}.") from None
 
 
 def files_under(folder: str) -> list[str]:

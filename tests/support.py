@@ -63,10 +63,10 @@ def records(run):
     return RunDir(run).records()
 
 
-def assert_same(left, right, tolerance=0.0):
+def assert_same(left, right, tolerance=0.0, relative=0.0):
     assert left.keys() == right.keys()
     for name in left:
-        np.testing.assert_allclose(left[name], right[name], rtol=0, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(left[name], right[name], rtol=relative, atol=tolerance, err_msg=name)
 
 
 def snapshot(folder):

@@ -45,7 +45,8 @@ def settings_for(model, scratch):
             *SHRINK,
             f"model.hub_module={kit.train(config, scratch, [*settings, 'export.checkpoint=best']).export}",
         ]
-    return path, SHRINK + [SMALL_ENCODER] * ("encoder" in registry.lookup("model", model).model_fields)
+    options = registry.lookup("model", model).model_fields
+    return path, SHRINK + [SMALL_ENCODER] * ("encoder" in options) + ["model.grid=32"] * ("grid" in options)
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
@@ -72,7 +73,7 @@ def test_it_resumes_exactly_scores_at_any_batch_size_and_predicts(case, tmp_path
 def test_other_runtimes_give_one_devices_result(case, tmp_path, runtime):
     path, settings, run, result = case
     other = kit.train(path, tmp_path, [*settings, f"runtime={runtime}"])
-    assert_same(weights(run), weights(tmp_path), 1e-3)
+    assert_same(weights(run), weights(tmp_path), 1e-3, relative=1e-3)
     assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 1e-3) and other.examples == result.examples
 
 

@@ -25,5 +25,7 @@ def host_function(function: Callable[[dict[str, Any]], Any], specs: dict[str, An
     with tf.Graph().as_default() as graph:
         inputs = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}
         outputs = function(dict(inputs))
-    session = tf1.Session(graph=graph, config=tf1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0}))
+    config = tf1.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    session = tf1.Session(graph=graph, config=config)
     return lambda arrays: session.run(outputs, {tensor: arrays[name] for name, tensor in inputs.items()})

@@ -35,6 +35,7 @@ def session_config(one_op_at_a_time: bool = True) -> Any:
     config.gpu_options.allow_growth = True
     if one_op_at_a_time and not tf.config.list_physical_devices("GPU"):
         config.inter_op_parallelism_threads = -1  # in the calling thread
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # it takes seconds, and no step gains
     return config
 
 

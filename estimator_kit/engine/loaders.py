@@ -58,7 +58,7 @@ class Loaders:
         if extractor := experiment.extractor:
 
             def file() -> str:
-                data = experiment.config.data.plain(), preparing.fingerprints({"": source})
+                data = experiment.config.data.plain(), preparing.digests({"": source})
                 return features.cache_file(extractor.front.fingerprint, model.plain(), experiment.chain, data)
 
             specs = {name: tf.TensorSpec([width]) for name, width in extractor.widths.items()}

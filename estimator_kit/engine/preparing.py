@@ -8,7 +8,7 @@ from estimator_kit.config.schema import Config
 from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.loader import spread, transformed_specs
-from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprint
+from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprints
 from estimator_kit.model_fns.base import Model
 from estimator_kit.transforms.base import Chain, Transform
 from estimator_kit.transforms.framing import RandomCrop, Resize
@@ -33,7 +33,7 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
         labels=data.labels,
         class_weights=_class_weights(config.data.class_weights, data.labels),
         counts={name: len(source) for name, source in data.splits.items()},
-        fingerprints=fingerprints(data.splits),
+        fingerprints=digests(data.splits),
         extra=data.extra,
         studied=studied or config.model.study(data.splits[TRAIN], weights),
     )
@@ -55,8 +55,8 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
     return facts.model_copy(update={"fields": fields})
 
 
-def fingerprints(splits: dict[str, Source]) -> dict[str, str]:
-    return {name: fingerprint(source, _samples(source)) for name, source in splits.items()}
+def digests(splits: dict[str, Source]) -> dict[str, str]:
+    return fingerprints(splits, _samples)
 
 
 def encoded(source: Source, model: Model) -> Source:

@@ -120,7 +120,7 @@ def _require_same_evaluation(experiment: Experiment, trainers: Experiment) -> No
         )
         for each in (experiment, trainers)
     ]
-    found = preparing.fingerprints({name: source for name, source in experiment.data.splits.items() if name == split})
+    found = preparing.digests({name: source for name, source in experiment.data.splits.items() if name == split})
     if seen[0] != seen[1] or found.get(split) != trainers.facts.fingerprints.get(split):
         raise UserError(
             "--watch must score what the trainer was configured with, but the model, "

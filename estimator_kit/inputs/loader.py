@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from estimator_kit.transforms.base import FRAMES, Chain
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-_SAMPLES = 8
+_SAMPLES, _QUICK_SECONDS = 8, 0.0007
 _BATCH_BYTES = 2**28
 
 
@@ -126,8 +127,18 @@ def spread(count: int, most: int) -> list[int]:
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """`map` on all cores, in order, and only a little ahead of the reader."""
-    remaining = iter(items)
+    """`map` on all cores, in order, and only a little ahead of the reader.
+
+    Quick calls are mostly Python, which threads only slow down. So it starts none while calls prove quick.
+    """
+    remaining, spent = iter(items), 0.0
+    for count, item in enumerate(remaining):
+        start = time.perf_counter()
+        result = function(item)
+        spent += time.perf_counter() - start
+        yield result
+        if spent > _QUICK_SECONDS * (count + 50):
+            break
     with ThreadPoolExecutor(THREADS) as pool:
         ahead: collections.deque[Future[T]] = collections.deque()
         ahead.extend(pool.submit(function, item) for item in itertools.islice(remaining, 4 * THREADS))

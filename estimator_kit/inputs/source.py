@@ -1,7 +1,9 @@
 """A source of examples, and the frozen facts about a data set."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -111,18 +113,23 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
     return fields
 
 
-def fingerprint(source: Source, samples: Sequence[Example]) -> str:
-    """A digest of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
+def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequence[Example]]) -> dict[str, str]:
+    """Digests of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
 
     Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
     """
-    digest = hashlib.sha256()
-    for name in source.ids:
-        digest.update(f"{name}\n".encode(errors="surrogateescape"))
-    for value in (value for sample in samples for value in sample.values()):
-        digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
-    hashed = source.files[:: 1 + len(source.files) // _HASHED_FILES]
-    digest.update(repr([files.size(path) for path in source.files]).encode())
-    for path in hashed:
-        digest.update(files.read_bytes(path, _HASHED_BYTES // len(hashed)))
-    return digest.hexdigest()[:32]
+    digests, by_files = {}, defaultdict(list)
+    for split, source in sources.items():
+        digest = digests[split] = hashlib.sha256()
+        for name in source.ids:
+            digest.update(f"{name}\n".encode(errors="surrogateescape"))
+        for value in (value for sample in samples(source) for value in sample.values()):
+            digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        by_files[tuple(source.files)].append(digest)
+    for paths, sharing in by_files.items():  # both sides of a hold-out have the same files, which are read once
+        hashed = paths[:: 1 + len(paths) // _HASHED_FILES]
+        contents = (files.read_bytes(path, _HASHED_BYTES // len(hashed)) for path in hashed)
+        for part in itertools.chain([repr([files.size(path) for path in paths]).encode()], contents):
+            for digest in sharing:
+                digest.update(part)
+    return {split: digest.hexdigest()[:32] for split, digest in digests.items()}

@@ -38,20 +38,29 @@ class _Packing:
     def __init__(self, real: tf.Tensor, static: bool) -> None:
         self.batch, length = dimensions(real)
         counts = tf.reduce_sum(tf.cast(real, tf.int32), 1)
-        self.longest = length if static else tf.reduce_max(counts)
+        self.longest = length if static else tf.minimum(_rounded_up(tf.reduce_max(counts), 4), length)
         self.positions = tf.argsort(tf.range(length) + length * tf.cast(~real, tf.int32))[:, : self.longest]
         self.real = tf.range(self.longest) < counts[:, None]
-        self._cells = None if static else tf.where(tf.reshape(self.real, [-1]))
+        self._cells = None
+        if not static:
+            cells = tf.cast(tf.reshape(self.real, [-1]), tf.int32)
+            rows = tf.minimum(_rounded_up(tf.reduce_sum(cells), 32), tf.size(cells))
+            self._cells = tf.math.top_k(cells, rows).indices  # ties keep their order
 
     def rows(self, grid: tf.Tensor) -> tf.Tensor:
         cells = tf.reshape(grid, [-1, *grid.shape[2:]])
-        return cells if self._cells is None else tf.gather(cells, self._cells[:, 0])
+        return cells if self._cells is None else tf.gather(cells, self._cells)
 
     def grid(self, rows: tf.Tensor) -> tf.Tensor:
         width = rows.shape[-1]
         if self._cells is not None:
-            rows = tf.scatter_nd(self._cells, rows, tf.cast([self.batch * self.longest, width], tf.int64))
+            rows = tf.scatter_nd(self._cells[:, None], rows, [self.batch * self.longest, width])
         return tf.reshape(rows, [self.batch, self.longest, width])
+
+
+def _rounded_up(count: tf.Tensor, unit: int) -> tf.Tensor:
+    """oneDNN compiles a kernel for each new shape, which costs more than a few spare rows."""
+    return (count + unit - 1) // unit * unit
 
 
 def read_at(

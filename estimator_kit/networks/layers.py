@@ -49,8 +49,9 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     padding = "SAME" if stride == 1 or tall * wide == 1 else "VALID"
     if padding == "VALID":
         x = tf.pad(x, [[0, 0], *margins, [0, 0]])
-    if x.shape[0] == 1:  # see `never_alone`; the 3-D kernel has no such fault
-        return tf.nn.conv3d(x[:, None], kernel[None], [1, 1, stride, stride, 1], padding)[:, 0]
+    if x.shape[0] in (1, None) and not tf.config.list_physical_devices("GPU"):  # see `as_pair`; 3-D has no such fault
+        volumes = tf.nn.conv3d(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [1, 1, stride, stride, 1], padding)
+        return tf.squeeze(volumes, 1)
     return tf.nn.conv2d(x, kernel, stride, padding)
 
 
@@ -61,14 +62,21 @@ def depthwise_conv(scope: Scope, x: tf.Tensor, size: int, stride: int) -> tf.Ten
 
 
 def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
+    """Builds the network again through `as_pair` if it has convolutions that are not the kit's own."""
+    if tf.nest.flatten(inputs)[0].shape[0] is not None:
+        return network(inputs)
+    graph = tf1.get_default_graph()
+    before, outputs = len(graph.get_operations()), network(inputs)
+    is_at_risk = any(op.type in ("Conv2D", "DepthwiseConv2dNative") for op in graph.get_operations()[before:])
+    return as_pair(network, inputs) if is_at_risk else outputs
+
+
+def as_pair(network: Callable[[Any], Any], inputs: Any) -> Any:
     """Runs a batch of unknown size that turns out to hold one image as a batch of two.
 
     TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.
     """
-    rows = tf.nest.flatten(inputs)
-    if rows[0].shape[0] is not None or all(each.shape.rank < 3 for each in rows):
-        return network(inputs)
-    count = tf.shape(rows[0])[0]
+    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
     outputs = network(tf.nest.map_structure(lambda x: tf.gather(x, tf.range(tf.maximum(count, 2)) % count), inputs))
     return tf.nest.map_structure(lambda x: x[:count], outputs)
 

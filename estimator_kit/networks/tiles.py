@@ -15,7 +15,7 @@ def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile:
     corners = tf.reshape(tf.stack(tf.meshgrid(tf.range(count), tops, lefts, [0], indexing="ij"), -1), [-1, 4])
     total = tf.shape(corners)[0]
     calls = tf.maximum(1, total // tf.maximum(2, 2 * tile * tile // (tall * wide)))
-    per_call = tf.maximum(2, (total + calls - 1) // calls)  # never one: see `never_alone`
+    per_call = (total + calls - 1) // calls
 
     @tf.autograph.experimental.do_not_convert
     def cut(corner: tf.Tensor) -> tf.Tensor:
@@ -23,7 +23,7 @@ def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile:
 
     @tf.autograph.experimental.do_not_convert
     def run(group: tf.Tensor) -> tf.Tensor:
-        return network(tf.map_fn(cut, group, fn_output_signature=images.dtype))
+        return never_alone(network, tf.map_fn(cut, group, fn_output_signature=images.dtype))
 
     groups = tf.gather(corners, tf.reshape(tf.range(calls * per_call) % total, [calls, per_call]))
     tiles = tf.map_fn(run, groups, fn_output_signature=tf.float32, parallel_iterations=1)

@@ -23,7 +23,7 @@ from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.detection.cells import ToCells
 from estimator_kit.model_fns.loss import Loss
 from estimator_kit.networks import pillars
-from estimator_kit.networks.layers import conv, conv_norm_relu
+from estimator_kit.networks.layers import conv_norm_relu, dense
 from estimator_kit.networks.scope import Scope, normal
 from estimator_kit.options import Count, Positive, Share, Whole
 from estimator_kit.registry import register
@@ -124,7 +124,7 @@ class Pillars(Model):
             x = shared
             for layer in range(self.head_depth):
                 x = conv_norm_relu(scope / name / f"layer{layer}", x, self.head_width)
-            x = conv(scope / name / "output", x, count, 1, bias=0.0, initializer=normal(0.01))
+            x = dense(scope / name / "output", x, count, initializer=normal(0.01))
             return tf.reshape(tf.cast(x, tf.float32), [-1, self._cells.size, count]) + start
 
         logits = head("score", 1, math.log(_FIRST_SCORE / (1 - _FIRST_SCORE)))[..., 0]

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.inputs.source import Source, fingerprint
+from estimator_kit.inputs.source import Source, fingerprints
 from estimator_kit.model_fns.front import FEATURES, Front
-from estimator_kit.networks.layers import never_alone
+from estimator_kit.networks.layers import as_pair
 from estimator_kit.networks.pooling import pool_to
 from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, MODULE_MARKER, RunDir
 from estimator_kit.transforms.base import Tensors
@@ -37,7 +37,7 @@ class FrozenModule(Front):
             for name in files.files_under(folder)
             if name.startswith(("saved_model", "variables"))
         ]
-        self.fingerprint = fingerprint(Source([], lambda number: {}, paths), [])
+        self.fingerprint = fingerprints({"": Source([], lambda number: {}, paths)}, lambda source: [])[""]
         self.tracked = tf.saved_model.load(folder, tags=[] if files.gfile.exists(f"{folder}/tfhub_module.pb") else None)
         self._call = self._find_function()
         try:
@@ -56,7 +56,7 @@ class FrozenModule(Front):
 
     def __call__(self, batch: Tensors) -> Tensors:
         options, patches = self._options, self._shape[0] if self._shape.rank == 4 else 1
-        found = never_alone(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
+        found = as_pair(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
         budget = options.max_features / (patches if options.merge_patches == "concat" else 1)
         features = {}
         for name, shape in self._shapes.items():
