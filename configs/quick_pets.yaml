@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=estimator_kit.schema.json
-# The quickest way to a class_mean_iou of 0.74 on pets: the first three blocks of an ImageNet ResNet-18, two of them frozen.
+# The quickest way to a class_mean_iou of 0.74 on pets: three blocks of an ImageNet ResNet-18, the first two frozen.
 extends: resnetunet_pets.yaml
 model:
   encoder: {class: ResNet, depth: 18, units: [2, 2, 2]}
