@@ -7,19 +7,10 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_VERBS: tuple[str, ...] = (
-    "train",
-    "evaluate",
-    "export",
-    "predict",
-    "average",
-    "inspect",
-    "run",
-    "launch",
-    "convert",
-    "analyze",
+_VERBS = (
+    *("init", "train", "evaluate", "export", "predict", "average"),
+    *("inspect", "analyze", "convert", "launch", "run", "schema"),
 )
-_VERBS += ("init", "schema")
 _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",

@@ -35,7 +35,7 @@ class Layered(dict[str, Any]):
 
 def flattened(settings: dict[str, Any], separator: str) -> dict[str, Any]:
     """Nested mappings as one, whose keys are paths."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in settings.items():
         inner = flattened(value, separator) if isinstance(value, dict) else None
         found |= {key: value} if inner is None else {f"{key}{separator}{rest}": leaf for rest, leaf in inner.items()}

@@ -31,7 +31,7 @@ def model_fn(features, mode, params):
     return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=tf.group(updates, model.updates), scaffold=scaffold)
 
 
-class Ticking(tf.estimator.SessionRunHook, Steps):
+class Ticking(Steps, tf.estimator.SessionRunHook):
     def after_run(self, run_context, run_values):
         self.tick()
 
@@ -59,10 +59,8 @@ def predict(job):
 
     def many(images):
         def input_fn():
-            spec = {"image": tf.TensorSpec(images.shape[1:])}
-            return tf.data.Dataset.from_generator(lambda: ({"image": x} for x in images), output_signature=spec).batch(
-                8
-            )
+            pictures = tf.data.Dataset.from_generator(lambda: images, output_signature=tf.TensorSpec(images.shape[1:]))
+            return pictures.batch(8).map(lambda batch: {"image": batch})
 
         return list(estimator.predict(input_fn))
 

@@ -49,7 +49,7 @@ def main(job):
         validation_data=dataset(job, "validation"),
         callbacks=[
             keras.callbacks.ModelCheckpoint(f"{job['folder']}/{{epoch}}.weights.h5", save_weights_only=True),
-            keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: steps.tick()),
+            keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: steps.tick()),
         ],
         verbose=0,
     )

@@ -76,7 +76,7 @@ class Member:
 
     def __call__(self, batch: Arrays) -> Arrays:
         """Uses each signature that takes the most of the batch's fields, or other fields than those before it."""
-        specs, used, outputs = self.model.facts.specs(), set[str](), {}
+        specs, used, outputs = self.model.facts.specs(), set[str](), dict[str, Any]()
         for name, fields in sorted(self.model.signatures().items(), key=lambda pair: -len(pair[1])):
             if set(fields) <= batch.keys() and not set(fields) <= used:
                 used.update(fields)

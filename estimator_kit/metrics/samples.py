@@ -46,7 +46,7 @@ class Samples(Metric):
             return value[:_MOST_LETTERS]
         values = np.ravel(value)
         if name == "probabilities" and len(values) == len(self._labels):
-            return f"{self._labels[values.argmax()]} {values.max():.2f}"
+            return f"{self._labels[int(values.argmax())]} {values.max():.2f}"
         if name == "label" and values.dtype.kind == "i" and len(values) == 1 and 0 <= values[0] < len(self._labels):
             return self._labels[values[0]]
         is_short = values.dtype.kind in "biuf" and len(values) <= _MOST_VALUES

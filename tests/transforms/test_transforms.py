@@ -9,7 +9,9 @@ from estimator_kit.transforms.base import FRAMES, Chain, Transform
 
 OPTIONS = {"size": 12, "transforms": ["FlipLeftRight"]}
 BUILT_IN = {
-    name: each for name, each in registry.registered("transform").items() if each.__module__.startswith("estimator_kit")
+    name: each
+    for name, each in registry.registered("transform").items()
+    if each.__module__.startswith("estimator_kit") and each.needs == "image"
 }
 
 

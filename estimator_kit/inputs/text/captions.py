@@ -2,8 +2,10 @@
 
 import collections
 import hashlib
+import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from estimator_kit import files
@@ -111,9 +113,8 @@ class Captions(RootedData):
                 rows = _coco_rows(path)
             folder = self._image_folder(path, root, rows[0].cells[0])
             pairs += [_pair(row, folder) for row in rows]
-        seen: collections.Counter[str] = collections.Counter()
-        turns = [seen.update([pair.path]) or seen[pair.path] for pair in pairs]  # type: ignore[func-returns-value]
-        return [pairs[number] for number in sorted(range(len(pairs)), key=turns.__getitem__)]
+        turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+        return sorted(pairs, key=lambda pair: next(turns[pair.path]))
 
     def _image_folder(self, table: str, root: str, first_name: str) -> str:
         if self.images:
