@@ -10,7 +10,7 @@ from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns import specs, writers
 from estimator_kit.model_fns.front import Front
 from estimator_kit.model_fns.loss import Loss
-from estimator_kit.networks.layers import never_alone
+from estimator_kit.networks.convolution import never_alone
 from estimator_kit.networks.scope import Scope
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Tensors, Transform

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from estimator_kit.compat import tf
+from estimator_kit.networks.layers import dimensions
 from estimator_kit.networks.scope import Scope, constant
 from estimator_kit.registry import Component
 
@@ -24,10 +25,13 @@ class Encoder(Component):
 
     def __call__(self, scope: Scope, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """images: [batch, height, width, 3], 0 to 255 -> feature maps from the finest to the coarsest."""
-        mean, deviation = _NORMALIZATIONS[self.normalization]
-        images -= (scope / "input").variable("mean", [3], constant(mean), trainable=False)
-        images /= (scope / "input").variable("deviation", [3], constant(deviation), trainable=False)
-        return self.endpoints(scope, tf.cast(images, scope.run.dtype))
+        shape = dimensions(images)
+        mean, deviation = (
+            tf.tile((scope / "input").variable(name, [3], constant(values), trainable=False), [shape[2]])
+            for name, values in zip(("mean", "deviation"), _NORMALIZATIONS[self.normalization], strict=True)
+        )
+        rows = (tf.reshape(images, [-1, shape[2] * 3]) - mean) / deviation  # three values at a time are slow
+        return self.endpoints(scope, tf.reshape(tf.cast(rows, scope.run.dtype), shape))
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         raise NotImplementedError

@@ -1,16 +1,11 @@
 """The layers that networks are made of. Each computes in the precision of its input."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from estimator_kit.compat import tf, tf1
+from estimator_kit.networks.convolution import convolve
 from estimator_kit.networks.scope import Initializer, Scope, Statistic, constant, normal
-
-_SMALL_MAP = 16
-"""Up to this many output pixels, a wide convolution is faster as a matrix product."""
 
 
 def conv(
@@ -28,57 +23,13 @@ def conv(
     """
     shape = [*(size if isinstance(size, tuple) else (size, size)), x.shape[-1], filters]
     kernel = scope.variable("kernel", shape, initializer or _fan_in(shape))
-    return _add_bias(scope, _convolve(x, tf.cast(kernel, x.dtype), stride), bias)
-
-
-def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """Picks the form whose gradients are fast in oneDNN; on a 2x2 map its own kernel is 60 times slower."""
-    tall, wide, channels, filters = kernel.shape
-    _, height, width, _ = x.shape
-    margins = [[tall // 2] * 2, [wide // 2] * 2]
-    if tall * wide > 1 and height and width and (height < tall or width < wide or filters >= 512):
-        cells = np.pad(np.arange(height * width).reshape(height, width), margins, constant_values=-1)
-        windows = np.lib.stride_tricks.sliding_window_view(cells, (tall, wide))[::stride, ::stride]
-        if windows.shape[0] * windows.shape[1] <= _SMALL_MAP:
-            choose = tf.one_hot(windows.ravel(), height * width, dtype=x.dtype)
-            patches = tf.matmul(choose[None], tf.reshape(x, [-1, height * width, channels]))
-            rows = tf.matmul(tf.reshape(patches, [-1, tall * wide * channels]), tf.reshape(kernel, [-1, filters]))
-            return tf.reshape(rows, [-1, *windows.shape[:2], filters])
-    if tall * wide == 1 and stride > 1 and channels % 8:  # oneDNN can get this one's gradient wrong
-        x, stride = x[:, ::stride, ::stride], 1
-    padding = "SAME" if stride == 1 or tall * wide == 1 else "VALID"
-    if padding == "VALID":
-        x = tf.pad(x, [[0, 0], *margins, [0, 0]])
-    if x.shape[0] in (1, None) and not tf.config.list_physical_devices("GPU"):  # see `as_pair`; 3-D has no such fault
-        volumes = tf.nn.conv3d(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [1, 1, stride, stride, 1], padding)
-        return tf.squeeze(volumes, 1)
-    return tf.nn.conv2d(x, kernel, stride, padding)
+    return _add_bias(scope, convolve(x, tf.cast(kernel, x.dtype), stride, scope.run.static_shapes), bias)
 
 
 def depthwise_conv(scope: Scope, x: tf.Tensor, size: int, stride: int) -> tf.Tensor:
     kernel = scope.variable("depthwise_kernel", [size, size, x.shape[-1], 1], _fan_in([size, size, 1]))
     padded = tf.pad(x, [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]])
     return tf.nn.depthwise_conv2d(padded, tf.cast(kernel, x.dtype), [1, stride, stride, 1], "VALID")
-
-
-def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
-    """Builds the network again through `as_pair` if it has convolutions that are not the kit's own."""
-    if tf.nest.flatten(inputs)[0].shape[0] is not None:
-        return network(inputs)
-    graph = tf1.get_default_graph()
-    before, outputs = len(graph.get_operations()), network(inputs)
-    is_at_risk = any(op.type in ("Conv2D", "DepthwiseConv2dNative") for op in graph.get_operations()[before:])
-    return as_pair(network, inputs) if is_at_risk else outputs
-
-
-def as_pair(network: Callable[[Any], Any], inputs: Any) -> Any:
-    """Runs a batch of unknown size that turns out to hold one image as a batch of two.
-
-    TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.
-    """
-    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
-    outputs = network(tf.nest.map_structure(lambda x: tf.gather(x, tf.range(tf.maximum(count, 2)) % count), inputs))
-    return tf.nest.map_structure(lambda x: x[:count], outputs)
 
 
 def dense(

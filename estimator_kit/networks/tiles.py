@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from estimator_kit.compat import tf
-from estimator_kit.networks.layers import dimensions, never_alone
+from estimator_kit.networks.convolution import never_alone
+from estimator_kit.networks.layers import dimensions
 
 
 def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile: int, overlap: int) -> tf.Tensor:

@@ -3,7 +3,7 @@
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
 from estimator_kit.networks.encoder import Encoder
-from estimator_kit.networks.layers import batch_norm, conv_norm_relu, dense
+from estimator_kit.networks.layers import batch_norm, conv, dense
 from estimator_kit.networks.scope import Scope
 from estimator_kit.options import Count, Whole
 from estimator_kit.registry import register
@@ -23,10 +23,11 @@ class VGG(Encoder):
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         found = {}
         for block, units in enumerate(self.units):
-            x = tf.nn.max_pool2d(x, 2, 2, "SAME") if block else x
+            x = tf.nn.max_pool2d(x, 2, 2, "SAME") if block else x  # the ReLU after it has fewer pixels to do
             for number in range(units):
-                x = conv_norm_relu(scope / f"block{block + 1}" / f"unit{number}", x, self.width * 2 ** min(block, 3))
-            found[f"block{block + 1}"] = x
+                own, x = scope / f"block{block + 1}" / f"unit{number}", tf.nn.relu(x) if block or number else x
+                x = batch_norm(own / "norm", conv(own / "conv", x, self.width * 2 ** min(block, 3)))
+            found[f"block{block + 1}"] = tf.nn.relu(x)
         return found
 
     def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -39,7 +39,7 @@ class Optimizer(Component):
         if not (move.decays and self.weight_decay):
             return self.descend(move)
         with tf.control_dependencies([move.gradient]):
-            decay = _subtract(move.variable, move.rate * self.weight_decay * move.variable)
+            decay = assign(move.variable, move.variable * (1 - move.rate * self.weight_decay))
         with tf.control_dependencies([decay]):
             return self.descend(move)
 

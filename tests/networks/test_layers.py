@@ -3,6 +3,7 @@ import pytest
 
 from estimator_kit.compat import tf
 from estimator_kit.networks import layers
+from estimator_kit.networks.convolution import convolve
 from estimator_kit.networks.scope import Pass, Scope, Weights
 from estimator_kit.networks.tiles import in_tiles
 
@@ -28,9 +29,22 @@ def test_convolution_gradients_agree_with_float64(size, stride, channels):
     for dtype in ("float64", *["float32"] * 5):
         x, kernel = (tf.Variable(each.astype(dtype)) for each in values)
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(layers._convolve(x, kernel, stride) ** 2)
+            loss = tf.reduce_mean(convolve(x, kernel, stride, False) ** 2)
         found.append(tape.gradient(loss, kernel).numpy())
     np.testing.assert_allclose(found[1:], [found[0]] * 5, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "stride"), [((3, 3), 1), ((3, 3), 2), ((1, 7), 1), ((5, 5), 2)])
+def test_the_gradients_on_a_small_map_in_bfloat16_agree_with_float64(size, stride):
+    @tf.function(autograph=False)
+    def gradients(x, kernel):
+        return tf.gradients(tf.reduce_sum(convolve(x, kernel, stride, False) ** 2), [x, kernel])
+
+    random = np.random.RandomState(0)
+    values = [tf.cast(each, tf.bfloat16) for each in (random.randn(2, 7, 10, 64), random.randn(*size, 64, 8))]
+    assert "MatMul" in {op.type for op in gradients.get_concrete_function(*values).graph.get_operations()}
+    for found, exact in zip(gradients(*values), gradients(*(tf.cast(x, tf.float64) for x in values)), strict=True):
+        np.testing.assert_allclose(tf.cast(found, tf.float64), exact, atol=0.03 * np.abs(exact).max())
 
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():

@@ -8,7 +8,7 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.source import Source, fingerprints
 from estimator_kit.model_fns.front import FEATURES, Front
-from estimator_kit.networks.layers import as_pair
+from estimator_kit.networks.convolution import as_pair
 from estimator_kit.networks.pooling import pool_to
 from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, MODULE_MARKER, RunDir
 from estimator_kit.transforms.base import Tensors
