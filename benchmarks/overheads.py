@@ -15,6 +15,7 @@ from estimator_kit.compat import tf, tf1
 from estimator_kit.config.loading import load_config
 from estimator_kit.engine import evaluator, hardware
 from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.inference import Inference
 from estimator_kit.engine.trainer import Trainer
 from estimator_kit.inputs.pipeline import SEED
 from estimator_kit.model_fns.loss import forward, loss_terms
@@ -90,7 +91,7 @@ def time_resumes(scratch):
 
 def time_evaluations(scratch):
     own, forward_seconds = experiment(f"{scratch}/first"), []
-    scorer, run_batch = evaluator.Evaluator(own), evaluator.Inference.__call__
+    scorer, run_batch = evaluator.Evaluator(own), Inference.__call__
 
     def timed_batch(self, batch):
         start = time.perf_counter()
@@ -98,7 +99,7 @@ def time_evaluations(scratch):
         forward_seconds.append(time.perf_counter() - start)
         return rows
 
-    evaluator.Inference.__call__ = timed_batch
+    Inference.__call__ = timed_batch
     for number in range(1, 4):
         forward_seconds.clear()
         start = time.perf_counter()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import estimator_kit as kit
-from tests.support import ROOT, save
+from estimator_kit.inputs.pictures import encode_png
+from tests.support import ROOT, save, write_records
 
 STEP = [
     "train_steps=1",
@@ -17,6 +18,7 @@ NARROW = {
     "ResNet": "model.encoder={width: 4, units: [1, 1, 1, 1]}",
     "RevNet": "model.encoder={width: 4, units: [1, 1, 1, 1]}",
 }
+QUICK_DATA = ["data={generate: 12, masks: masks, splits: null, classes: null}", "evaluation.monitor=loss"]
 SEGMENTERS = [
     "resnetv2unet",
     "inception_resnet_unet",
@@ -84,4 +86,44 @@ def test_imagenet_recipe(name, evaluation, shards, tmp_path):
     if evaluation:
         settings.append(f"model.hub_module={result.model_dir}")
         result = kit.train(ROOT / f"configs/full_scale/{evaluation}.yaml", tmp_path / "second", settings)
+    assert result.last_step == 1 and np.isfinite(result.metrics["loss"])
+
+
+def records_for(name, folder):
+    """The settings that give a published recipe a few generated records, and a small network."""
+    random = np.random.RandomState(0)
+    if name == "span_classifier":
+        return ["data.generate=20"]
+    if name.startswith("align"):
+        for split in ("train", "validation"):
+            (folder / split).mkdir()
+            pictures = [encode_png(pixels) for pixels in random.randint(0, 256, (3, 9, 9, 3), np.uint8)]
+            write_records(folder / split / "0.tfrecord", [{"jpg": [each], "txt": [b"some noise"]} for each in pictures])
+        small = "model={encoder: {variant: 0}, bert: {layers: 1, width: 64, vocabulary: null}}"
+        return [f"data.root={folder}", small, "data.transforms.1.size=64"]
+    frame = {
+        "lidars/points_xyz": random.uniform(-2, 2, 90).tolist(),
+        "lidars/points_feature": random.uniform(size=60).tolist(),
+        "objects/box": [1.0, 0.0, 0.0, 4.0, 2.0, 1.5, 0.0] * 2,
+        "objects/label": [1, 2],
+        **dict.fromkeys(("objects/combined_difficulty_level", "objects/num_points"), [1, 1]),
+    }
+    for split in ("train", "valid"):
+        write_records(folder / f"{split}-0", [frame] * 2)
+    return [f"data.root={folder}", "model={grid: 32, cylinder_grid: 16, max_points: 64, point_width: 8, head_width: 8}"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "name", ["span_classifier", "align_cc3m", "align_coyo", "pillars_vehicle", "pillars_pedestrian"]
+)
+def test_text_and_lidar_recipe(name, tmp_path, run):
+    result = kit.train(ROOT / f"configs/full_scale/{name}.yaml", run, [*STEP, *records_for(name, tmp_path)])
+    assert result.last_step == 1 and np.isfinite(result.metrics["loss"])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["quick_nuclei", "quick_pets"])
+def test_quick_recipe(name, run):
+    result = kit.train(ROOT / f"configs/{name}.yaml", run, [*STEP, *QUICK_DATA])
     assert result.last_step == 1 and np.isfinite(result.metrics["loss"])

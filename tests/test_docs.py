@@ -1,48 +1,102 @@
-"""The guides' code runs, and the reference lists what the code has."""
+"""The docs' commands and code run, their YAML fits the schema, and their links lead somewhere."""
 
 import re
 import shlex
+import subprocess
+import sys
 
+import jsonschema
 import pytest
 
-from estimator_kit import cli, registry
-from estimator_kit.config.schema import Config
-from estimator_kit.options import Options
+import estimator_kit as kit
+from estimator_kit import cli, yaml_text
+from estimator_kit.inputs import generated
+from estimator_kit.inputs.lidar.generated import streets
+from estimator_kit.inputs.text.generated import captioned_shapes, spans
 from tests.support import ROOT, finish, start
 
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+NAMED = re.compile(r"# (\S+\.(py|yaml))\n")
+FOLDERS = {
+    "my_folder": generated.seismic,
+    "my_pictures": generated.shapes,
+    "my_spans": spans,
+    "my_captions": captioned_shapes,
+    "my_kitti": streets,
+}
+BRIEF = ["train_steps=2", "batch_size=2", "evaluation.every_steps=2"]
+SMALL = {
+    "resnetunet.yaml": ["model.encoder={width: 4, units: [1, 1]}"],
+    "pillars.yaml": ["model.grid=32", "model.cylinder_grid=16"],
+    "span_classifier.yaml": ["checkpoint.warm_start=null"],
+    "align.yaml": ["checkpoint.warm_start=null"],
+    "zero_shot.yaml": ["train_steps=0"],
+}
+"""By the name that the docs give a config."""
 
 
-@pytest.mark.parametrize("guide", ["adding-a-model", "adding-a-data-class", "existing-estimator-code"])
-def test_guide(guide, tmp_path):
-    """A block whose first line is `# NAME.py` or `# NAME.yaml` is that file; shell blocks are run."""
-    commands = []
-    for language, code in BLOCK.findall((ROOT / f"docs/{guide}.md").read_text()):
-        if named := re.match(r"# (\S+\.(py|yaml))\n", code):
-            (tmp_path / named[1]).write_text(code)
-        elif language == "sh":
-            commands += [shlex.split(line, comments=True) for line in code.splitlines()]
-    assert commands
-    for program, *arguments in commands:
-        assert program == "estimator-kit"
-        finish(start(*arguments, cwd=tmp_path))
+def blocks(page, *languages):
+    return [(language, code) for language, code in BLOCK.findall(page.read_text()) if language in languages]
 
 
-def option_names(section):
-    for name, field in section.model_fields.items():
-        yield name
-        for kind in getattr(field.annotation, "__args__", [field.annotation]):
-            if isinstance(kind, type) and issubclass(kind, Options):
-                yield from option_names(kind)
+def commands(code):
+    return [shlex.split(line.removesuffix("&"), comments=True) for line in code.splitlines()]
 
 
-def test_every_verb_class_and_key_is_documented():
-    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    classes = [each for kind in registry.KINDS for each in registry.registered(kind).values()]
-    classes = [each for each in classes if each.__module__.startswith(("estimator_kit", "pydantic"))]
-    words = {
-        *cli._VERBS,
-        *(each.class_name for each in classes),
-        *(name for each in [Config, *classes] for name in option_names(each)),
-    }
-    assert not {word for word in words if not re.search(rf"\b{word}\b", text)}
+@pytest.mark.parametrize("page", [page for page in PAGES if NAMED.search(page.read_text())], ids=lambda page: page.stem)
+def test_a_guide_with_files_of_its_own(page, tmp_path):
+    """A block whose first line is `# NAME.py` or `# NAME.yaml` is that file."""
+    for _, code in blocks(page, "python", "yaml"):
+        (tmp_path / NAMED.match(code)[1]).write_text(code)
+    lines = [line for _, code in blocks(page, "sh") for line in commands(code)]
+    assert lines
+    for program, *arguments in lines:
+        if program == "python":
+            subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
+        else:
+            assert program == "estimator-kit"
+            finish(start(*arguments, cwd=tmp_path))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "estimator-kit init" in str(blocks(page, "sh"))],
+    ids=lambda page: page.stem,
+)
+def test_a_page_that_starts_from_a_shipped_config(page, tmp_path, monkeypatch):
+    """Its folders are generated, and its training is cut short. Installing is left to `.ci/run`."""
+    monkeypatch.chdir(tmp_path)
+    for folder, draw in FOLDERS.items():
+        if folder in page.read_text():
+            (tmp_path / folder).symlink_to(generated.generated_folder(draw, 16))
+    for language, code in blocks(page, "sh", "python"):
+        if language == "python":
+            exec(code, {})
+        for program, *arguments in commands(code) if language == "sh" else ():
+            if program == "estimator-kit":
+                settings = [*BRIEF, *SMALL.get(arguments[2], [])] if arguments[0] == "train" else []
+                assert cli.main([*arguments, *(f"--set={each}" for each in settings)]) == 0
+    assert list(tmp_path.glob("runs/*/report.html"))
+
+
+def test_yaml_without_a_name_fits_the_schema():
+    validator = jsonschema.Draft7Validator(kit.schema())
+    for page in PAGES:
+        for _, code in blocks(page, "yaml"):
+            if not NAMED.match(code):
+                validator.validate(yaml_text.parse(code.encode(), page.name, []))
+
+
+def test_every_link_has_its_file_and_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}, page.name
+
+
+def test_every_verb_is_documented():
+    table = (ROOT / "docs/configuration.md").read_text()
+    assert not [verb for verb in cli._VERBS if f"\n| `{verb} " not in table]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from estimator_kit.boxes import COUNTED, IGNORED, grid, overlap
 from estimator_kit.compat import tf
-from estimator_kit.transforms.scenes import FlipScene, RotateScene
+from estimator_kit.transforms.scenes import FlipScene, JitterPoints, RotateScene
 
 PLACES, SIZES = st.floats(-4, 4) | st.integers(-2, 2), st.floats(0.3, 6) | st.integers(1, 4)
 HEADINGS = st.floats(-math.pi, math.pi) | st.sampled_from([0, math.pi / 2, math.pi])
@@ -78,3 +78,10 @@ def test_points_and_boxes_move_together(box, seed):
     for transform in (FlipScene(probability=1.0), RotateScene(degrees=180.0)):
         scene = transform.augment(scene, tf.constant([seed, 1], tf.int64))
         assert scene["points"][0].numpy() == pytest.approx(nose(scene["boxes"][0].numpy()), abs=1e-4)
+
+
+def test_jitter_follows_its_seed_and_moves_only_the_coordinates():
+    scene, jitter = {"points": tf.zeros([4000, 4])}, JitterPoints(metres=0.1)
+    first, again, other = (jitter.augment(scene, tf.constant([7, n], tf.int64))["points"].numpy() for n in (1, 1, 2))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+    np.testing.assert_allclose(first.std(0), [0.1, 0.1, 0.1, 0], rtol=0.05)

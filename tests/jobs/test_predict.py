@@ -4,6 +4,8 @@ import html
 import numpy as np
 import pytest
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import estimator_kit as kit
 from tests.support import TINY_UNET, save, train
@@ -111,3 +113,11 @@ def test_the_report_shows_the_worst_images_and_keeps_names_as_text(trained):
         page = file.read()
     assert html.escape(NAMES[0]) in page and NAMES[0] not in page
     assert page.count("data:image/png") == 12 and "best checkpoint" in page and 'src="http' not in page
+
+
+def test_tensorboard_gets_pictures_and_hyperparameters(trained):
+    run, evaluation = (EventAccumulator(f"{trained.model_dir}/{folder}").Reload() for folder in ("", "eval"))
+    (content,) = run.PluginTagToContent("hparams").values()
+    assert parse_session_start_info_plugin_data(content).hparams["model.class"].string_value == "ResnetUnet"
+    (picture,) = evaluation.Images("The worst images")
+    assert picture.encoded_image_string.startswith(b"\x89PNG") and "loss" in evaluation.Tags()["scalars"]
