@@ -78,7 +78,8 @@ class Experiment:
         where = "" if self.strategy == "single" else f" ({self.strategy})"
         counts = listing(f"{count:,} in '{split}'" for split, count in self.facts.counts.items() if count)
         examples = f" Examples: {counts}." if any(self.facts.counts.values()) else ""
-        return f"Training {self.model.name}{how}{where} for {self.timeline.total_steps:,} steps.{examples}"
+        classes = f" Classes: {listing(self.facts.labels, 10)}." if self.facts.labels else ""
+        return f"Training {self.model.name}{how}{where} for {self.timeline.total_steps:,} steps.{examples}{classes}"
 
     @cached_property
     def extractor(self) -> Extractor | None:

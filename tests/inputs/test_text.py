@@ -106,3 +106,24 @@ def test_a_bad_caption_row_is_named(tmp_path, row, message):
     (tmp_path / "captions.csv").write_text(f"image,caption\na.png,fine\n{row}\n")
     with pytest.raises(kit.UserError, match=f"captions.csv:3: .*{message}"):
         captions(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (['"a"\t"x"\t"y"\t""', '"b"\t"x"\t"y"\t"z"'], "train.tsv:1: every cell is in quotes"),
+        (["a\t\ty\tz\t", "b\tx\ty\tz\t"], "Every row ends in a tab"),
+        (["a\t\ty\tz", "b\t\ty\tz", "b.\t\ty\tz"], "train.tsv:3: is the label 'b.' the same as 'b'"),
+        (["a\t\ty\tz", "b\t\ty\tz", "ｂ\t\ty\tz"], "train.tsv:3: is the label 'ｂ' the same as 'b'"),
+    ],
+)
+def test_forms_that_would_make_false_classes_are_refused(rows, cause, tmp_path):
+    (tmp_path / "train.tsv").write_text("\n".join(rows))
+    with pytest.raises(kit.UserError, match=cause):
+        kit.Data.model_validate({"class": "Spans", "root": str(tmp_path), "holdout": 0}).prepare()
+
+
+def test_an_accent_saved_apart_from_its_letter_makes_no_new_class(tmp_path):
+    (tmp_path / "train.tsv").write_text("cafe\u0301\t\ty\tz\ncaf\u00e9\t\ty\tz\ntea\t\ty\tz\n")
+    data = kit.Data.model_validate({"class": "Spans", "root": str(tmp_path), "holdout": 0}).prepare()
+    assert data.labels == ["caf\u00e9", "tea"] and [row["label"] for row in examples(data.splits["train"])] == [0, 0, 1]

@@ -1,7 +1,10 @@
 """The `Spans` data class."""
 
 import collections
+import contextlib
 import os
+import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -43,8 +46,9 @@ class Spans(RootedData):
         width = len(rows[TRAIN][0].cells) if TRAIN in rows else 0
         if not self.splits and "test" in rows and len(rows["test"][0].cells) in {3, width - 1} - {width}:
             del rows["test"]  # it has no labels, and is for predict
-        names = self._labels(rows.get(TRAIN), is_needed=bool(sharded))
-        sources = {split: self._labelled(own, names, paths[split]) for split, own in rows.items()}
+        with _blaming_a_last_tab(rows.values()):
+            names = self._labels(rows.get(TRAIN), is_needed=bool(sharded))
+            sources = {split: self._labelled(own, names, paths[split]) for split, own in rows.items()}
         sources |= {split: _from_shards(own, len(names)) for split, own in sharded.items()}
         # The spans of one text stay on one side of a hold-out.
         by_text = None if self.group_by or TRAIN in sharded else [self._text(row) for row in rows[TRAIN]]
@@ -58,7 +62,7 @@ class Spans(RootedData):
             return _from_shards(paths, 0)
         rows, trained = _read_rows(paths), facts.extra.get("columns", 0)
         width = len(rows[0].cells)
-        if width > trained > 0 and not any(row.cells[-1].strip() for row in rows):
+        if width > trained > 0 and _end_in_a_tab(rows):
             raise UserError(f"{rows[0].place}: every row ends in an empty column that training lacked. Remove it.")
         if width == 3:
             return _source(rows, 0, paths)
@@ -104,6 +108,8 @@ def _read_rows(paths: list[str]) -> list[tables.Line]:
         rows += own[1:] if is_header else own
     if not rows:
         raise UserError(f"{paths[0]} has no rows.")
+    if all(re.fullmatch(r'".*"|', cell) for cell in rows[0].cells + rows[-1].cells):
+        raise UserError(f"{rows[0].place}: every cell is in quotes, which would count as text. Save it without them.")
     ((width, _),) = collections.Counter(len(row.cells) for row in rows).most_common(1)
     for row in rows:
         if len(row.cells) != width:
@@ -112,6 +118,21 @@ def _read_rows(paths: list[str]) -> list[tables.Line]:
                 "An empty context still needs its tab."
             )
     return rows
+
+
+def _end_in_a_tab(rows: list[tables.Line]) -> bool:
+    return not any(row.cells[-1].strip() for row in rows)
+
+
+@contextlib.contextmanager
+def _blaming_a_last_tab(splits: Iterable[list[tables.Line]]) -> Iterator[None]:
+    """It shifts every column, but looks like an empty right context until the labels fail."""
+    try:
+        yield
+    except UserError as error:
+        if not any(map(_end_in_a_tab, splits)):
+            raise
+        raise UserError(f"{error} Every row ends in a tab; remove it, unless the right contexts are empty.") from None
 
 
 def _column(row: tables.Line, column: int, count: int = 1) -> int:
