@@ -3,11 +3,12 @@
 benchmarks/peers/install PEERS
 python benchmarks/compare.py --data DATA --peers PEERS
 
-DATA holds nuclei/stage1_train, pets, cifar10, span-wnut17, emoji-captions and kitti.
+DATA holds nuclei/stage1_train, pets, cifar10, span-wnut17, span-biomed, emoji-captions and kitti.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -27,16 +28,23 @@ def every(steps, epochs):
 
 
 WHOLE_JOBS = {  # config, folder, score, settings; each is evaluated after every epoch
-    "unet": ("resnetunet_nuclei", "nuclei/stage1_train", "mean_iou", [*every(27, 3), "learning_rate.warmup_steps=10"]),
-    "rotation": ("rotation", "cifar10", "accuracy", [*every(50, 2), "data.splits.train=test", "data.holdout=0.2"]),
+    "unet": ("resnetunet_nuclei", "nuclei/stage1_train", "mean_iou", every(27, 10)),
+    "rotation": ("rotation", "cifar10", "accuracy", every(313, 3)),
     "spans": ("span_classifier", "span-wnut17", "accuracy", every(62, 4)),
-    "align": ("align", "emoji-captions", "image_to_text_recall_at_10", [*every(11, 10), "evaluation.batch_size=256"]),
+    "align": ("align", "emoji-captions", "image_to_text_recall_at_10", [*every(11, 20), "evaluation.batch_size=256"]),
 }
 IMAGENET = "checkpoint.warm_start.checkpoint_path=hf://timm/resnet18.a1_in1k"
 QUALITY_JOBS = {  # the kit's recipe; then PyTorch's
-    "unet": ("quick_nuclei", ("resnetunet_nuclei", "nuclei/stage1_train", "mean_iou", [*every(150, 1), IMAGENET])),
+    "unet": ("quick_nuclei", ("resnetunet_nuclei", "nuclei/stage1_train", "mean_iou", [*every(100, 1), IMAGENET])),
     "pets": ("quick_pets", ("resnetunet_pets", "pets", "class_mean_iou", every(300, 1))),
 }
+SCORED_JOBS = [  # config, folder, score; each as it is shipped
+    ("span_classifier", "span-wnut17", "accuracy"),
+    ("span_classifier", "span-biomed", "accuracy"),
+    ("align", "emoji-captions", "image_to_text_recall_at_10"),
+    ("quick_nuclei", "nuclei/stage1_train", "mean_iou"),
+    ("quick_pets", "pets", "class_mean_iou"),
+]
 PEERS = {
     "plain Estimator": ("estimator", "estimator.py"),
     "Keras 3": ("keras", "keras_fit.py"),
@@ -89,9 +97,8 @@ def in_turn(flags, title, sides, columns, ratio_of="seconds"):
     results = {name: [] for name in sides}
     for number in range(flags.runs):
         for name, side in sides.items():
-            if not (
-                number and "compiled" in name and results[name][0]["seconds"] > 1.5 * results["PyTorch"][0]["seconds"]
-            ):
+            is_a_repeat = number and "compiled" in name
+            if not is_a_repeat or results[name][0]["seconds"] < 1.5 * results["PyTorch"][0]["seconds"]:
                 results[name].append(side())
     medians = {
         name: {key: statistics.median(run[key] for run in runs) for key in columns} for name, runs in results.items()
@@ -126,6 +133,21 @@ def quality(flags):
             in_turn(flags, f"to quality: {own}", sides, ["seconds", "gigabytes", "score"])
 
 
+def precisions(flags):
+    print("\n| config | data | score | precision | by seed | mean | median seconds |\n" + "|---" * 7 + "|")
+    for (config, folder, score), precision in itertools.product(SCORED_JOBS, ("bfloat16", "float32")):
+        settings = [f"data.root={flags.data / folder}", f"runtime.precision={precision}"]
+        runs = [kit_job(config, [*settings, f"seed={seed}"], score) for seed in range(flags.runs)]
+        scores, seconds = ([run[key] for run in runs] for key in ("score", "seconds"))
+        cells = [config, folder, score, precision, ", ".join(f"{each:.3f}" for each in scores)]
+        print(f"| {' | '.join(cells)} | {statistics.mean(scores):.3f} | {statistics.median(seconds):.0f} |", flush=True)
+
+
+def rates(flags):
+    sides = {name: functools.partial(inside, "matrix_rate", name) for name in ("float32", "bfloat16")}
+    in_turn(flags, "a matrix product", sides, ["gigaflops"], "gigaflops")
+
+
 def predict(flags):
     job = {"kind": "unet", "classes": 2, "predict": True}
     with tempfile.TemporaryDirectory() as run:
@@ -133,6 +155,7 @@ def predict(flags):
         module = kit_job("resnetunet", settings, folder=run)["export"]
         sides = {how: functools.partial(inside, "predict", module, how) for how in ("Predictor", "module")}
         sides |= {peer: functools.partial(peer_job, flags, peer, job) for peer in ("plain Estimator", "PyTorch")}
+        sides["PyTorch, float32"] = functools.partial(peer_job, flags, "PyTorch", job | {"float32": True})
         in_turn(flags, "predict: seconds an image", sides, ["one", "bulk", "gigabytes"], "bulk")
 
 
@@ -142,12 +165,13 @@ def start(flags):
         sides = {"--help": lambda: timed([*KIT, "--help"])}
         sides["a syntax error"] = lambda: timed([*KIT, "train", "--config", broken.name], status=2)
         in_turn(flags, "without TensorFlow", sides, ["seconds"])
+    sides = {"resnetunet": functools.partial(kit_job, "resnetunet", ["train_steps=3", "export.checkpoint=none"])}
+    in_turn(flags, "to the first step", sides, ["start"], "start")
 
 
 def as_records(config, settings, folder):
-    timed(
-        [*KIT, "convert", "--config", CONFIGS / f"{config}.yaml", *(f"--set={s}" for s in settings), "--output", folder]
-    )
+    given = [f"--set={each}" for each in settings]
+    timed([*KIT, "convert", "--config", CONFIGS / f"{config}.yaml", *given, "--output", folder])
     return [f"data={{class: Records, root: {folder}, transforms: [{{class: Resize, size: 32}}, RandomShift]}}"]
 
 
@@ -207,7 +231,7 @@ def verbs(flags):
 
 
 def main():
-    parts = {part.__name__: part for part in (whole, quality, predict, start, waiting, scale, verbs)}
+    parts = {part.__name__: part for part in (rates, whole, quality, precisions, predict, start, waiting, scale, verbs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peers", type=Path, required=True)

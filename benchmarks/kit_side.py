@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 from peers.common import Steps, time_predictions
@@ -91,6 +92,11 @@ def predict(module, how):
         return list(predictor.over(kit.Source([""] * len(images), lambda number: {"image": images[number]})))
 
     return time_predictions(lambda image: predictor(image=image), many)
+
+
+def matrix_rate(dtype, side=2048):
+    matrix = tf.cast(tf.random.normal([side, side]), dtype)
+    return {"gigaflops": 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20)) / 1e9}
 
 
 def verbs(calls):

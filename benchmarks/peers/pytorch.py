@@ -15,7 +15,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional as F
 
-AUTOCAST = torch.autocast("cpu", enabled="_bf16" in Path("/proc/cpuinfo").read_text())
+AUTOCAST = torch.autocast("cpu", enabled="_bf16" in Path("/proc/cpuinfo").read_text() and "float32" not in read_job())
 
 
 def conv_norm(before, after, size=3):

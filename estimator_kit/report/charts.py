@@ -13,11 +13,13 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}):
-        rows = -(-len(panels) // 3)
+        columns = 4 if len(panels) == 4 else 3
+        rows = -(-len(panels) // columns)
         figure = Figure((10.5, 2.7 * rows + 0.3))
-        figure.subplots_adjust(0.06, 0.45 / figure.get_figheight(), 0.99, 1 - 0.6 / figure.get_figheight(), 0.25, 0.45)
+        figure.subplots_adjust(0.06, 0.45 / figure.get_figheight(), 0.99, 1 - 0.6 / figure.get_figheight(), 0.3, 0.45)
         for place, (title, curves) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(rows, 3, place, title=title, xlabel="step", sharex=next(iter(figure.axes), None))
+            first = next(iter(figure.axes), None)
+            axes = figure.add_subplot(rows, columns, place, title=title, xlabel="step", sharex=first)
             axes.spines[["top", "right"]].set_visible(False)
             for name, curve in curves.items():
                 axes.plot(
