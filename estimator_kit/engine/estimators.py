@@ -1,5 +1,6 @@
 """Builds Google's Estimator or TPUEstimator, with its `TrainSpec` and `EvalSpec`."""
 
+import contextlib
 import dataclasses
 import inspect
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from estimator_kit.engine.training_graph import SAVER
 from estimator_kit.errors import UserError
 from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.specs import RECIPE
+from estimator_kit.networks.convolution import guarded_gradients
 from estimator_kit.warm_start.starter import Starter
 
 
@@ -52,7 +54,8 @@ def make_estimator(
 
     def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any], config: Any) -> Any:
         plain = tf.autograph.experimental.do_not_convert(model.model_fn)  # a strategy would have it rewritten, slowly
-        spec = plain(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
+        with guarded_gradients() if mode == tf.estimator.ModeKeys.TRAIN else contextlib.nullcontext():
+            spec = plain(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
         if hasattr(spec, "as_estimator_spec") and placement.strategy != "tpu":
             spec = spec.as_estimator_spec()
         if starter and mode == tf.estimator.ModeKeys.TRAIN and starter.plan is None:

@@ -1,5 +1,6 @@
 """Estimator's input functions, for any runtime."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -58,9 +59,8 @@ def evaluation_steps(experiment: Experiment, split: str) -> int | None:
 
 
 def _batch_count(experiment: Experiment, split: str) -> int:
-    return -(
-        -min(experiment.evaluation_limit or 2**62, len(experiment.source(split))) // experiment.evaluation_batch_size
-    )
+    examples = min(experiment.evaluation_limit or math.inf, len(experiment.source(split)))
+    return math.ceil(examples / experiment.evaluation_batch_size)
 
 
 def _share(params: dict[str, Any], input_context: Any) -> tuple[int, int, int]:

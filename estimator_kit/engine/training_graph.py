@@ -40,9 +40,9 @@ class TrainingGraph:
     def read(self, session: Any) -> tuple[int, dict[str, float]]:
         """The number of finished steps, and the last one's scalars."""
         step, *scalars = session.run(self._reads)
-        return int(step), dict(
-            zip(self.controls.scalar_names, scalars[0].tolist(), strict=True)
-        ) if self.controls else {}
+        if not self.controls:
+            return int(step), {}
+        return int(step), dict(zip(self.controls.scalar_names, scalars[0].tolist(), strict=True))
 
     def sum_over_workers(self, session: Any, values: Sequence[float]) -> Sequence[float]:
         """Every worker must call it; it returns when all have."""

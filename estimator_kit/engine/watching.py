@@ -123,7 +123,6 @@ def _require_same_evaluation(experiment: Experiment, trainers: Experiment) -> No
     found = preparing.digests({name: source for name, source in experiment.data.splits.items() if name == split})
     if seen[0] != seen[1] or found.get(split) != trainers.facts.fingerprints.get(split):
         raise UserError(
-            "--watch must score what the trainer was configured with, but the model, "
-            f"the transforms or the files of '{split}' "
-            "differ. To score other data, run evaluate without --watch."
+            "--watch must score what the trainer was configured with, but the model, the transforms "
+            f"or the files of '{split}' differ. To score other data, run evaluate without --watch."
         )

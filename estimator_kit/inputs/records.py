@@ -85,14 +85,8 @@ class Records(HoldoutData):
         if not paths:
             return 0
         source = shards.shard_source(paths, lambda features, where: {"labels": features.get(_LABEL, ())})
-        return (
-            1
-            - self.first_label
-            + max(
-                (label for number in range(len(source)) for label in source.read(number)["labels"]),
-                default=self.first_label - 1,
-            )
-        )
+        labels = (label for number in range(len(source)) for label in source.read(number)["labels"])
+        return max((label - self.first_label + 1 for label in labels), default=0)
 
     def _decode(self, features: shards.Features, where: str, classes: int) -> Example:
         example: Example = {}

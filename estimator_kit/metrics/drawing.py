@@ -18,12 +18,9 @@ ERROR_LEGEND = "green: right, blue: missed, red: wrong"
 def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
     """uint8, with its longer side `side`."""
     picture = Image.fromarray(np.clip(image, 0, 255).astype(np.uint8))
-    size = [max(1, round(length * side / max(picture.size))) for length in picture.size]
-    return np.asarray(
-        picture.resize(
-            (size[0], size[1]), Image.Resampling.NEAREST if side > max(picture.size) else Image.Resampling.BOX
-        )
-    )
+    width, height = (max(1, round(length * side / max(picture.size))) for length in picture.size)
+    method = Image.Resampling.NEAREST if side > max(picture.size) else Image.Resampling.BOX
+    return np.asarray(picture.resize((width, height), method))
 
 
 def _tinted(image: np.ndarray, layers: Sequence[tuple[np.ndarray, Sequence[int]]]) -> np.ndarray:

@@ -111,9 +111,8 @@ class Scorer:
 
     def details(self) -> list[Section]:
         own = [section for metric in self.metrics for section in metric.details()]
-        return (
-            own if any(isinstance(each, Gallery) and each.pictures for each in own) else own + self._samples.details()
-        )
+        has_pictures = any(isinstance(each, Gallery) and each.pictures for each in own)
+        return own if has_pictures else own + self._samples.details()
 
     @staticmethod
     def _add_losses(rows: Arrays, sums: dict[str, float]) -> None:

@@ -42,10 +42,8 @@ def _training(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, tpu
         step = TrainStep(model, batch, recipe, replicas, static_shapes=for_tpu or recipe.xla)
     if for_tpu:
         return step.saved, {"loss": step.loss, "train_op": step.op, "host_call": _summaries(step, *recipe.summaries)}
-    return step.saved, {
-        "loss": step.loss / replicas.count,
-        "train_op": step.op,
-    }  # Estimator adds up the replicas' losses
+    share = step.loss / replicas.count  # Estimator adds up the replicas' losses
+    return step.saved, {"loss": share, "train_op": step.op}
 
 
 def _inference(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, mode: str) -> tuple[dict, dict]:

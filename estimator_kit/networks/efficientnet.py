@@ -61,11 +61,9 @@ def _swish(scope: Scope, x: tf.Tensor) -> tf.Tensor:
 
 
 def _branch(scope: Scope, x: tf.Tensor, size: int, stride: int, expansion: int, channels: int) -> tf.Tensor:
-    y = (
-        x
-        if expansion == 1
-        else _swish(scope / "expand/norm", conv(scope / "expand/conv", x, x.shape[-1] * expansion, 1))
-    )
+    y = x
+    if expansion > 1:
+        y = _swish(scope / "expand/norm", conv(scope / "expand/conv", x, x.shape[-1] * expansion, 1))
     y = _swish(scope / "depthwise/norm", depthwise_conv(scope / "depthwise/conv", y, size, stride))
     summary = dense(scope / "squeeze", tf.reduce_mean(y, [1, 2]), max(1, x.shape[-1] // 4))
     y *= tf.sigmoid(dense(scope / "excite", summary * tf.sigmoid(summary), y.shape[-1]))[:, None, None]

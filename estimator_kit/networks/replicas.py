@@ -47,11 +47,7 @@ class StrategyReplicas(Replicas):
             return tf.identity(total), lambda upstream: (self._totals([tf.convert_to_tensor(upstream)])[0], None)
 
         totals = self._totals(tensors)
-        return (
-            [with_gradient(own, total) for own, total in zip(tensors, totals, strict=True)]
-            if differentiable
-            else totals
-        )
+        return list(map(with_gradient, tensors, totals)) if differentiable else totals
 
     def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         def add_up(strategy: Any, *values: Any) -> Any:

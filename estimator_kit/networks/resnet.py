@@ -38,11 +38,9 @@ class _Residual(Encoder):
 
     def conflicts(self) -> dict[str, str]:
         blocks, strides = len(self.units or _UNITS[self.depth]), self.block_strides
-        return (
-            {"block_strides": f"needs one stride for each of {blocks} blocks."}
-            if strides and len(strides) != blocks
-            else {}
-        )
+        if strides and len(strides) != blocks:
+            return {"block_strides": f"needs one stride for each of {blocks} blocks."}
+        return {}
 
     def _blocks(self) -> list[tuple[int, int]]:
         """(units, stride) of each block."""
@@ -81,10 +79,9 @@ class ResNet(_Residual):
     version: Literal[1, 2] = 1
 
     def conflicts(self) -> dict[str, str]:
-        needs_v2 = (
-            {"last_relu": "can be false only with version 2."} if self.version == 1 and not self.last_relu else {}
-        )
-        return super().conflicts() | needs_v2
+        if self.version == 1 and not self.last_relu:
+            return super().conflicts() | {"last_relu": "can be false only with version 2."}
+        return super().conflicts()
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         stem = conv_norm_relu if self.version == 1 else lambda scope, *rest: conv(scope / "conv", *rest)

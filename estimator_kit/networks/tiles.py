@@ -31,9 +31,8 @@ def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile:
     outputs = tiles.shape[-1]
     tiles = tf.reshape(tiles, [-1, tall, wide, outputs])[:total]
     tiles = tf.reshape(tiles, [count, tf.size(tops), tf.size(lefts), tall, wide, outputs])
-    rows = _blend(
-        tf.transpose(tiles, [1, 3, 2, 4, 0, 5]), tops, height, overlap
-    )  # [height, lefts, wide, batch, outputs]
+    tiles = tf.transpose(tiles, [1, 3, 2, 4, 0, 5])
+    rows = _blend(tiles, tops, height, overlap)  # [height, lefts, wide, batch, outputs]
     whole = _blend(tf.transpose(rows, [1, 2, 0, 3, 4]), lefts, width, overlap)  # [width, height, batch, outputs]
     return tf.ensure_shape(tf.transpose(whole, [2, 1, 0, 3]), [*images.shape[:3], outputs])
 

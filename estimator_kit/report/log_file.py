@@ -39,9 +39,8 @@ class LogFile(logging.Handler):
     def flush(self) -> None:
         if self._path:
             self._written = time.monotonic()
-            with contextlib.suppress(
-                files.StorageError, KitError
-            ):  # on a full disk, the checkpoint's failure is the one to report
+            # On a full disk, the checkpoint's failure is the one to report.
+            with contextlib.suppress(files.StorageError, KitError):
                 files.write(self._path, bytes(self._text))
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ import pytest
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
-from tests.support import ROOT, finish, records, start, train
+from tests.support import ROOT, config_file, finish, records, start, train
 
 PROGRAM = str(ROOT / "tests/jobs/program_of_2019.py")
 OWN = {
@@ -69,3 +69,31 @@ def test_both_stacks_give_the_same_losses_and_share_checkpoints(tmp_path):
 
     assert bridged("new", 8) == pytest.approx(native("moved", 8), 1e-5)
     assert bridged("moved", 16) == pytest.approx(native("new", 16), 1e-5)
+
+
+STRIDED = """
+import tensorflow.compat.v1 as tf
+
+def input_fn():
+    return tf.data.Dataset.from_tensors(tf.random.stateless_normal([4, 32, 32, 3], [0, 0])).repeat()
+
+def model_fn(features, mode):
+    kernel = tf.get_variable("kernel", [1, 1, 3, 64])
+    loss = tf.reduce_mean(tf.nn.conv2d(features, kernel, [1, 2, 2, 1], "SAME") ** 2)
+    by_hand = tf.reduce_mean(tf.tensordot(features[:, ::2, ::2], kernel[0, 0], 1) ** 2)
+    pairs = zip(*(tf.gradients(each, [kernel, features]) for each in (loss, by_hand)))
+    with tf.control_dependencies([tf.debugging.assert_near(*pair, atol=1e-6) for pair in pairs]):
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=tf.assign_add(tf.train.get_global_step(), 1))
+"""
+
+
+def test_a_users_strided_convolution_has_the_right_gradient_with_avx2(tmp_path):
+    (tmp_path / "strided.py").write_text(STRIDED)
+    config = {
+        "model": {"class": "ModelFn", "function": "strided:model_fn"},
+        "data": {"class": "InputFn", "train": "strided:input_fn"},
+        "train_steps": 20,
+    }
+    avx2 = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    _, err = finish(start("train", "--config", config_file(tmp_path, config), cwd=tmp_path, env=avx2))
+    assert "Done at step 20" in err

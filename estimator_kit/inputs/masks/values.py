@@ -44,8 +44,8 @@ class MaskValues:
             raise UserError(
                 f"{name} holds the values {listing(map(_written, np.unique(values)), 8)}, and the config does not "
                 f"explain {listing(map(_written, np.unique(values[mask == _UNEXPLAINED])), 8)}. "
-                "Name each class's value "
-                "under data.classes, or set data.void (pixels to ignore) or data.mask_threshold (foreground above it)."
+                "Name each class's value under data.classes, "
+                "or set data.void (pixels to ignore) or data.mask_threshold (foreground above it)."
             )
         return mask
 
@@ -74,10 +74,8 @@ class MaskValues:
         """PNG optimisers turn black-and-white files into palettes whose order means nothing."""
         if picture.mode != "P" or self.classes:
             return False
-        colours = picture.convert("RGB").getcolors(256) or []
-        return {colour for _, colour in colours} <= {(0, 0, 0), (255, 255, 255)} and len(colours) == len(
-            picture.getcolors() or []
-        )
+        colours = {colour for _, colour in picture.convert("RGB").getcolors(256) or []}
+        return colours <= {(0, 0, 0), (255, 255, 255)} and len(colours) == len(picture.getcolors() or [])
 
 
 def _code(value: Value) -> int:

@@ -67,12 +67,9 @@ class _PatchPuzzle(_Puzzle):
     head_dropout: BelowOne = 0.5
 
     def conflicts(self) -> dict[str, str]:
-        fixed_size = getattr(self.encoder, "dense_units", 0)
-        return (
-            {"encoder.dense_units": "must be 0: a patch task's export takes pictures of any size."}
-            if fixed_size
-            else {}
-        )
+        if getattr(self.encoder, "dense_units", 0):
+            return {"encoder.dense_units": "must be 0: a patch task's export takes pictures of any size."}
+        return {}
 
     @property
     def logit_count(self) -> int:
@@ -109,17 +106,15 @@ class Jigsaw(_PatchPuzzle):
         if scope.run.training:
             draw = tf.random.stateless_uniform([self.permutations], scope.seed())
             asked = tf.math.top_k(draw, min(self.per_step, self.permutations)).indices
-        return self._head(
-            scope, logits, tf.gather(distant_permutations(self.permutations), asked), self.permutations
-        ), asked
+        orders = tf.gather(distant_permutations(self.permutations), asked)
+        return self._head(scope, logits, orders, self.permutations), asked
 
 
 @functools.cache
 def distant_permutations(count: int) -> np.ndarray:
     """[count, 9]: each in turn is the farthest, by Hamming distance, from its nearest forerunner, then from all."""
-    every = (
-        np.fromiter(itertools.chain.from_iterable(itertools.permutations(range(9))), np.int8).reshape(-1, 9).T.copy()
-    )
+    digits = itertools.chain.from_iterable(itertools.permutations(range(9)))
+    every = np.fromiter(digits, np.int8).reshape(-1, 9).T.copy()
     nearest, total, chosen = np.full(math.factorial(9), 9, np.int32), np.zeros(math.factorial(9), np.int32), [0]
     while len(chosen) < count:
         distances = (every != every[:, chosen[-1], None]).sum(0, dtype=np.int8)
