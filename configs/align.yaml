@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=estimator_kit.schema.json
-# Matches small pictures with their captions, by a four-layer network and a two-layer BERT: about a minute on two cores.
+# Matches small pictures with their captions, by a four-layer network and a two-layer BERT: under a minute on two cores.
 # It runs on generated shapes. For a folder with captions.csv, add: --set data.root=FOLDER
 model:
   class: Align

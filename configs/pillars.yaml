@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=estimator_kit.schema.json
-# A narrow pillar network that finds cars in front of the sensor: about four minutes on two cores.
+# A narrow pillar network that finds cars in front of the sensor: a few minutes on two cores.
 # It runs on generated streets. For KITTI's object folders, add: --set data.root=FOLDER
 # It is scored on the frames that it trains on, which shows only that it can fit them.
 # To measure detection, use enough frames, RotateScene and: --set evaluation.split=validation

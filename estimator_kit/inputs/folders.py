@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePath
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
@@ -26,6 +27,11 @@ def visible(folder: str) -> list[str]:
 
 def subfolders(folder: str) -> list[str]:
     return [path for path in visible(folder) if not is_image(path) and files.gfile.isdir(path)]
+
+
+def above(paths: Sequence[str]) -> list[str]:
+    """The folders that could be the root of the data set that these files are in."""
+    return [str(parent) for path in paths[:1] for parent in PurePath(path).parents[:4] if os.access(parent, os.R_OK)]
 
 
 def child(folder: str, *names: str) -> str | None:

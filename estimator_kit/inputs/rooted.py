@@ -1,5 +1,6 @@
 """What the data classes that read a folder have in common."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -72,5 +73,7 @@ class RootedData(HoldoutData):
         return found
 
     def labels_near(self, paths: Sequence[str]) -> list[str]:
-        named = folders.split_files(self.root, self.suffixes).values() if self.root else ()
-        return [path for own in named for path in own]
+        roots = {*folders.above(paths), *filter(None, [self.root])}
+        named = [own for root in roots for own in folders.split_files(root, self.suffixes).values()]
+        listed = [os.path.join(root, entry) for root in roots for own in (self.splits or {}).values() for entry in own]
+        return [*listed, *(path for own in named for path in own)]

@@ -86,9 +86,9 @@ def _require_harmless(target: str, source: str, inputs: Sequence[str], labels: S
     """Predictions must not land in a folder from which the inputs are read, or on the true labels."""
     real, folders = os.path.realpath(target), {os.path.realpath(os.path.dirname(path)) for path in inputs}
     top = os.path.realpath(source)
-    if real in {*folders, *map(os.path.realpath, [*inputs[:1], *labels])} or (
-        any(folder.startswith(f"{real}/") for folder in folders) and f"{real}/".startswith(f"{top}/")
-    ):
+    namesakes = [path for path in inputs if os.path.basename(path) == os.path.basename(real)]
+    holds_inputs = any(folder.startswith(f"{real}/") for folder in folders) and f"{real}/".startswith(f"{top}/")
+    if holds_inputs or real in {*folders, *map(os.path.realpath, [*inputs[:1], *namesakes, *labels])}:
         raise UserError(f"--output: {target} holds your data, which predictions could replace. Choose another place.")
 
 

@@ -14,14 +14,16 @@ _TIE = 1e-6
 """Cosines this close are equal: rounding differs with the batch size."""
 
 
-def ranks(queries: np.ndarray, wanted: np.ndarray, candidates: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """For each query, how many wrong candidates come before the first whose owner is the wanted one.
+def ranks(queries: np.ndarray, candidates: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For each query, how many wrong candidates come before its first right one. pairs: [n, 2] of their numbers.
 
     A tie counts against the query, so a model that has collapsed to one point scores nothing.
     """
     found = []
     for start in range(0, len(queries), _CHUNK):
-        cosines, right = queries[start : start + _CHUNK] @ candidates.T, wanted[start : start + _CHUNK, None] == owners
+        cosines = queries[start : start + _CHUNK] @ candidates.T
+        own, right = pairs[pairs[:, 0] // _CHUNK == start // _CHUNK], np.zeros(cosines.shape, bool)
+        right[own[:, 0] - start, own[:, 1]] = True
         best = np.where(right, cosines, -np.inf).max(1, keepdims=True)
         found.append(np.count_nonzero((cosines >= best - _TIE) & ~right, axis=1))
     return np.concatenate(found)
@@ -32,41 +34,43 @@ def _image_id(example: Row) -> str:
 
 
 class Retrieval(Metric):
-    """Ranks the whole set both ways. An image is found at k if any of its captions is among the first k."""
+    """Ranks the whole set both ways. An image is found at k if any of its captions is among the first k.
+
+    A caption that several images have is one candidate, and right for each of them.
+    """
 
     names = (*(f"{direction}_recall_at_{cut}" for direction in _DIRECTIONS for cut in _CUTS), "mean_recall")
 
     def __init__(self) -> None:
         self._images: dict[str, tuple[int, np.ndarray]] = {}
-        self._texts: list[tuple[int, np.ndarray, str]] = []
-        self._thumbnails: list[np.ndarray] = []
+        self._texts: dict[str, tuple[int, np.ndarray]] = {}
+        self._pairs: list[tuple[int, int]] = []
+        self._shown: list[tuple[str, np.ndarray]] = []
 
     def update(self, example: Row, prediction: Row) -> None:
-        number, _ = self._images.setdefault(_image_id(example), (len(self._images), prediction["image_embedding"]))
-        self._texts.append((number, prediction["text_embedding"], example["caption"]))
+        image, _ = self._images.setdefault(_image_id(example), (len(self._images), prediction["image_embedding"]))
+        text, _ = self._texts.setdefault(example["caption"], (len(self._texts), prediction["text_embedding"]))
+        self._pairs.append((image, text))
         self._temperature = float(prediction["temperature"])
-        if number == len(self._thumbnails) < _SHOWN:
-            self._thumbnails.append(drawing.thumbnail(example["image"], 96))
+        if image == len(self._shown) < _SHOWN:
+            self._shown.append((example["caption"], drawing.thumbnail(example["image"], 96)))
 
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Image embeddings, text embeddings, and the number of each text's image."""
-        owners, texts, _ = zip(*self._texts, strict=True)
-        return np.array([vector for _, vector in self._images.values()]), np.array(texts), np.array(owners)
+    def _embeddings(self) -> list[np.ndarray]:
+        return [np.array([vector for _, vector in each.values()]) for each in (self._images, self._texts)]
 
     def result(self) -> dict[str, float]:
-        images, texts, owners = self._arrays()
-        numbers = np.arange(len(images))
-        both = ranks(images, numbers, texts, owners), ranks(texts, owners, images, numbers)
+        (images, texts), pairs = self._embeddings(), np.array(self._pairs)
+        both = ranks(images, texts, pairs), ranks(texts, images, pairs[:, ::-1])[pairs[:, 1]]
         recalls = [float(np.mean(own < cut)) for own in both for cut in _CUTS]
         found = dict(zip(self.names, [*recalls, sum(recalls) / len(recalls)], strict=True))
         return found | {"temperature": self._temperature}
 
     def details(self) -> list[Section]:
-        images, texts, owners = self._arrays()
-        pictures = []
-        for number, thumbnail in enumerate(self._thumbnails):
-            own, nearest = (self._texts[np.argmax(each)][2] for each in (owners == number, texts @ images[number]))
-            pictures.append((f"{own}\nnearest: {nearest}", thumbnail))
+        (images, texts), captions = self._embeddings(), list(self._texts)
+        pictures = [
+            (f"{own}\nnearest: {captions[np.argmax(texts @ image)]}", thumbnail)
+            for image, (own, thumbnail) in zip(images, self._shown, strict=False)
+        ]
         return [Gallery("Images, each with its caption and the nearest one", pictures)]
 
 

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import estimator_kit as kit
 from estimator_kit.compat import tf
+from estimator_kit.inputs.generated import generated_folder
 from estimator_kit.inputs.source import Facts
+from estimator_kit.inputs.text.generated import captioned_shapes, spans
 from estimator_kit.metrics.labels import LabelScores
 from estimator_kit.metrics.retrieval import Retrieval
 from estimator_kit.networks import bert
@@ -181,11 +183,11 @@ def test_the_contrastive_loss(count, seed, equal):
     assert loss == pytest.approx(2 * math.log(count) if equal else expected, abs=1e-4)
 
 
-def recalls(triples):
+def recalls(triples, captions=None):
     metric = Retrieval()
-    for name, *angles in triples:
+    for (name, *angles), caption in zip(triples, captions or range(len(triples)), strict=True):
         image, text = ([math.cos(angle), math.sin(angle)] for angle in angles)
-        example = {"id": name, "caption": "", "image": np.zeros((2, 2, 3))}
+        example = {"id": name, "caption": caption, "image": np.zeros((2, 2, 3))}
         metric.update(example, {"image_embedding": image, "text_embedding": text, "temperature": 1})
     return [metric.result()[f"{direction}_recall_at_1"] for direction in ("image_to_text", "text_to_image")]
 
@@ -193,6 +195,17 @@ def recalls(triples):
 def test_an_image_is_found_by_any_of_its_captions_and_a_tie_is_a_miss():
     assert recalls([("a", 0, 0.1), ("b", 1, 1.3), ("a", 0, 1.1)]) == pytest.approx([1 / 2, 2 / 3])
     assert recalls([("a", 0, 0), ("b", 0, 0)]) == [0, 0]
+
+
+def test_a_caption_that_two_images_have_is_right_for_both():
+    assert recalls([("a", 0, 0.1), ("b", 0.3, 0.1), ("c", 1, 0.45)], ["cat", "cat", "dog"]) == pytest.approx(
+        [2 / 3] * 2
+    )
+
+
+def test_recall_over_several_chunks():
+    angles = np.linspace(0, 3, 600)
+    assert recalls([(n, angle, angle + 3.1 * (n >= 450)) for n, angle in enumerate(angles)]) == [0.75, 0.75]
 
 
 ALIGN = [
@@ -256,3 +269,21 @@ def test_two_sources_start_the_two_encoders(network, tmp_path, run):
     expected = {name: value for name, value in weights(tmp_path / "images").items() if name.startswith("encoder")}
     expected |= {f"bert/{name}": value for name, value in network[1].items()}
     assert_same({name: weights(run)[name] for name in expected}, expected)
+
+
+@pytest.mark.parametrize(
+    ("config", "draw", "source", "target"),
+    [
+        ("align", captioned_shapes, "images", "captions.csv"),
+        ("span_classifier", spans, "new.tsv", "train.tsv"),
+        ("span_classifier", spans, "new*.tsv", "newer.tsv"),
+    ],
+)
+def test_predictions_never_replace_labels_or_inputs_in_another_root(config, draw, source, target, tmp_path, run):
+    root = shutil.copytree(generated_folder(draw, 12), tmp_path / "other")
+    for name in ("new.tsv", "newer.tsv"):
+        (root / name).write_text("a\tb\tc\n")
+    brief = ["checkpoint.warm_start=null", "data.generate=12", "train_steps=0", "export.checkpoint=none"]
+    kit.train(CONFIGS / f"{config}.yaml", run, brief)
+    with pytest.raises(kit.UserError, match="could replace"):
+        kit.predict(run, input=root / source, output=root / target)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Annotated, Any
 
 import numpy as np
@@ -98,7 +97,7 @@ class ImageMasks(RootedData):
         return pictures.images_at(path)
 
     def labels_near(self, paths: Sequence[str]) -> list[str]:
-        above = {str(parent) for path in paths[:1] for parent in PurePath(path).parents[:4]}
+        above = set(folders.above(paths))
         above |= {self.root, *folders.split_folders(self.root).values()} if self.root else set()
         roots = [root for root in above if folders.child(root, self.images)]
         return list(filter(None, (folders.child(root, self.masks) for root in roots)))

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from estimator_kit import files
@@ -72,7 +72,7 @@ class Captions(RootedData):
             texts = [text.strip() for _, text in tables.read_lines(path)]
             return Source(texts, lambda number: {"caption": texts[number]}, [path])
         if files.gfile.isdir(path):
-            table = folders.child(path, *(f"captions{suffix}" for suffix in _LISTS))
+            table = _captions_in(path)
             paths = [table] if table else [each for each in folders.visible(path) if each.endswith(shards.SUFFIXES)]
         else:
             paths = [each for each in folders.expand("", [path], "--input") if not folders.is_image(each)]
@@ -84,10 +84,14 @@ class Captions(RootedData):
         root = os.path.dirname(root) if os.path.basename(root).casefold() == "annotations" else root
         return _source(self._pairs(paths, root, None), root, paths, [])
 
+    def labels_near(self, paths: Sequence[str]) -> list[str]:
+        found = [_captions_in(root) for root in [*folders.above(paths), *filter(None, [self.root])]]
+        return [*filter(None, found), *super().labels_near(paths)]
+
     def _lists(self, root: str) -> dict[str, list[str]]:
         if found := folders.split_files(root, self.suffixes):
             return found
-        if table := folders.child(root, *(f"captions{suffix}" for suffix in _LISTS)):
+        if table := _captions_in(root):
             return {TRAIN: [table]}
         for path in folders.visible(folders.child(root, "annotations") or root):
             if match := _COCO.fullmatch(os.path.basename(path)):
@@ -123,6 +127,10 @@ class Captions(RootedData):
         below = [folders.child(root, name) for name in ([coco[1]] if coco else []) + ["images"]]
         choices = [os.path.dirname(table), root, *filter(None, below)]
         return next((each for each in choices if files.gfile.exists(_path(each, first_name))), choices[0])
+
+
+def _captions_in(folder: str) -> str | None:
+    return folders.child(folder, *(f"captions{suffix}" for suffix in _LISTS))
 
 
 def _path(folder: str, name: str) -> str:
