@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,8 +50,8 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Da
     """An endless dataset of one batch for each local replica in turn."""
     specs = {name: spec for name, spec in loader.specs.items() if name != FRAMES}
     offsets, replicas = stream.offsets()
-    # Python is entered once for a replica's whole batch, unless the examples differ in shape.
-    group = stream.rows if all(spec.shape.is_fully_defined() for spec in specs.values()) else 1
+    # Python is entered once for a replica's whole batch, unless the examples differ in shape or may be empty.
+    group = stream.rows if all(spec.shape.num_elements() for spec in specs.values()) else 1
 
     def read(positions: np.ndarray) -> list[np.ndarray]:
         numbers = examples_at(positions, len(loader), stream.seed, loader.source.block)
@@ -75,9 +76,8 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Da
     dataset = tf.data.Dataset.range(stream.first_step * (len(offsets) // group), 2**62)
     dataset = dataset.map(plain(fetch), num_parallel_calls=THREADS)
     if chain.transforms or group != stream.rows:
-        dataset = (
-            dataset.unbatch().map(plain(augment), num_parallel_calls=THREADS).batch(stream.rows, drop_remainder=True)
-        )
+        dataset = dataset.unbatch() if group > 1 else dataset.map(plain(_only_row))
+        dataset = dataset.map(plain(augment), num_parallel_calls=THREADS).batch(stream.rows, drop_remainder=True)
     else:
         dataset = dataset.map(plain(lambda rows, positions: rows))
     options = tf.data.Options()
@@ -85,6 +85,11 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Da
     options.threading.max_intra_op_parallelism = 1
     options.autotune.enabled = False
     return dataset.prefetch(2 * stream.replicas // stream.pipelines).with_options(options)
+
+
+def _only_row(*batch: Any) -> Any:
+    """In TensorFlow 2.15, `unbatch` crashes on an empty array."""
+    return tf.nest.map_structure(lambda rows: tf.squeeze(rows, 0), batch)
 
 
 def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
