@@ -111,6 +111,8 @@ class Options(BaseModel):
                 return path, f"unknown key. {suggest(str(path[-1]), cls.model_fields)}"
             case "missing":
                 return path, "is required."
+            case "string_type" if isinstance(value, list | dict):
+                return path, f"should be text, got {value!r}. Put text with brackets or braces in quotes."
             case "literal_error":
                 choices = re.findall(r"'([^']*)'|(\d+)", error["ctx"]["expected"])
                 return path, f"{value!r} is not allowed. {suggest(str(value), map(''.join, choices))}"

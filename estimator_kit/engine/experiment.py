@@ -29,6 +29,7 @@ from estimator_kit.model_fns.scoring import Scorer, Unframer
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
 from estimator_kit.run_dir.directory import Chosen, RunDir
 from estimator_kit.transforms.base import Chain
+from estimator_kit.warm_start.plan import Plan, Shape, make_plan
 
 log = logging.getLogger(__name__)
 
@@ -164,6 +165,10 @@ class Experiment:
         for metric in scorer.metrics:
             metric.run = ScoredRun(self, lambda: prefix or self.run.checkpoints.prefix(scorer.step))
         return scorer
+
+    def warm_start_plan(self, shapes: dict[str, Shape]) -> Plan:
+        assert self.config.checkpoint.warm_start
+        return make_plan(self.config.checkpoint.warm_start, shapes, self.chain.normalizes, self.facts.labels)
 
     def recipe(self) -> Recipe:
         config = self.config

@@ -15,7 +15,7 @@ from estimator_kit.config.schema import Config
 from estimator_kit.engine import preparing
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.serving import Serving
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.loader import Arrays, Loader
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Row
@@ -111,8 +111,18 @@ class Predictor:
 
     def __call__(self, **example: Any) -> Row:
         """The prediction for one example, such as `predictor(image=pixels)`."""
-        encoded = self.model.encode(example)
-        return next(self._predict({name: np.asarray(encoded[name])[None] for name in self._specs(encoded)}))
+        known = ("id", *self.model.inputs, *self.model.targets, *self.model.texts)
+        for name, value in example.items():
+            if self.model.texts and name not in known:  # a text that is left out counts as empty
+                raise UserError(f"{self.model.name} takes no '{name}'. {suggest(name, known)}")
+            if name in self.model.texts and not isinstance(value, str):
+                raise UserError(f"{name}: expected the text of one example, got {type(value).__name__}.")
+        encoded, batch = self.model.encode(example), {}
+        for name, spec in self._specs(encoded).items():
+            batch[name] = rows = np.asarray(encoded[name])[None]
+            if rows.dtype.kind not in "biuf" or not spec.shape.is_compatible_with(rows.shape[1:]):
+                raise UserError(f"{name}: expected numbers of shape {spec.shape}, got {rows.dtype} {rows.shape[1:]}.")
+        return next(self._predict(batch))
 
     def open(self, path: Folder) -> Source:
         source = self.config.data.open(absolute(os.fspath(path)), self.model.facts)

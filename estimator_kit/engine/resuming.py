@@ -4,6 +4,7 @@ import contextlib
 import logging
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from estimator_kit import patterns
@@ -15,6 +16,7 @@ from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError, listing
 from estimator_kit.layered import flattened
+from estimator_kit.run_dir import tensors
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
     refused = [text for key, text in changes.items() if not patterns.matches([*_STEERING, *free], key)]
     if config.evaluation.max_batches and "evaluation/batch_size" in changes:
         refused.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
-    refused = refused or _data_changes(experiment, manifest["facts"], changes)
+    refused = refused or _data_changes(experiment, manifest["facts"], changes) or _source_changes(experiment, step)
     if refused:
         raise _refusal(f"{run.path} holds a run that this config cannot continue:", refused, run.path)
 
@@ -98,6 +100,18 @@ def _data_changes(experiment: Experiment, saved: dict[str, Any], changes: dict[s
         if saved["fingerprints"].get(split) != facts.fingerprints.get(split)
     ]
     return differing and [*(text for key, text in changes.items() if key.startswith("data/")), *differing]
+
+
+def _source_changes(experiment: Experiment, step: int) -> list[str]:
+    """A run of no steps is there to score its warm start, so its result must not outlive that."""
+    if step or experiment.timeline.total_steps or not experiment.config.checkpoint.warm_start:
+        return []
+    saved = tensors.evaluated_weights(experiment.run.checkpoints.prefix(0))
+    with contextlib.suppress(UserError):  # the source may be gone
+        plan = experiment.warm_start_plan({name: value.shape for name, value in saved.items()})
+        if not all(np.array_equal(saved[name], plan.value(name).astype(saved[name].dtype)) for name in plan.loaded):
+            return ["checkpoint.warm_start: the source's weights have changed since this run scored them"]
+    return []
 
 
 def _explain_rate(experiment: Experiment, step: int) -> None:

@@ -93,7 +93,7 @@ class Trainer:
         """Makes the Estimator, and reads the data so that a bad file is found now."""
         experiment, warm_start = self.experiment, self.experiment.config.checkpoint.warm_start
         hardware.reuse_freed_memory()
-        self._starter = Starter(warm_start, experiment.chain.normalizes) if warm_start and self._step is None else None
+        self._starter = Starter(experiment.warm_start_plan) if warm_start and self._step is None else None
         built = build_estimator(experiment, [*hooks, Supervisor(self, release_at_end)], self._starter)
         if experiment.data.splits:
             experiment.loaders.training()

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders, pictures, shards
-from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
 from estimator_kit.inputs.holdout import HoldoutData
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.options import Count, Location, Strings, Whole
-from estimator_kit.registry import register
+from estimator_kit.registry import register, registered
 
-DESCRIPTION = "dataset.json"
+DESCRIPTION, _ORIGIN = "dataset.json", "converted_from"
 _IMAGE, _LABEL, _ARRAY, _TEXT = "image/encoded", "image/class/label", "array/", "text/"
 _SHARD = re.compile(r"(.+)-\d+-of-(\d+)(\.tfrecords?)?", re.IGNORECASE)
 
@@ -56,7 +57,13 @@ class Records(HoldoutData):
         paths = folders.inputs_at(path)
         if records := [each for each in paths if _SHARD.fullmatch(os.path.basename(each))]:
             return shards.shard_source(records, functools.partial(self._decode, classes=0))
+        if facts.fields.keys() - {"image", "mask", "label"} and (origin := _origin(facts.extra)):
+            return origin.open(path, facts)
         return pictures.images_at(path, keep_suffix="mask" not in facts.fields)
+
+    def labels_near(self, paths: Sequence[str]) -> list[str]:
+        origin = _origin(self._description().get("extra", {}))
+        return origin.labels_near(paths) if origin else []
 
     def _shards(self) -> dict[str, list[str]]:
         root = folders.require_folder(self.root, "data.root")
@@ -105,6 +112,18 @@ class Records(HoldoutData):
             elif key.startswith(_TEXT):
                 example[key.removeprefix(_TEXT)] = values[0].decode(errors="replace")
         return example
+
+
+def describe(data: Data, prepared: Prepared) -> dict[str, Any]:
+    """What `dataset.json` holds."""
+    return {"labels": prepared.labels, "extra": {_ORIGIN: data.plain()} | prepared.extra}
+
+
+def _origin(extra: dict[str, Any]) -> Data | None:
+    """The class that the shards were converted from, if it is a reader of the kit's: a data file must run no code."""
+    found = registered("data").get(extra.get(_ORIGIN, {}).get("class"))
+    is_harmless = found and found.__module__.startswith("estimator_kit.") and issubclass(found, HoldoutData)
+    return Data.model_validate(extra[_ORIGIN] | {"transforms": []}) if is_harmless and found is not Records else None
 
 
 def encode(example: Example, original: str | None = None) -> bytes:

@@ -2,16 +2,18 @@
 
 import logging
 import os
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
 
-from estimator_kit import files
+from estimator_kit import files, yaml_text
 from estimator_kit.compat import tf
 from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import ConfigSource, Overrides
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import records
+from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.source import Source
 from estimator_kit.options import absolute
@@ -38,15 +40,15 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
         raise UserError(f"{data.name} does not list its examples, so they cannot be converted.")
     partial = files.partial_name(folder)
     try:
-        files.write_json(
-            os.path.join(partial, records.DESCRIPTION), {"labels": prepared.labels, "extra": prepared.extra}
-        )
+        files.write_json(os.path.join(partial, records.DESCRIPTION), records.describe(data, prepared))
         for split, source in prepared.splits.items():
             _write_split(source, os.path.join(partial, split))
         files.move(partial, folder)
     finally:
         files.remove(partial)
-    log.info("Wrote %s. Read it with: --set 'data={class: Records, root: %s}'", folder, folder)
+    kept = {key: value for key, value in data.plain(brief=True).items() if key in Data.model_fields and value}
+    setting = yaml_text.dump({"class": "Records", "root": folder} | kept, one_line=True)
+    log.info("Wrote %s. Read it with: --set %s", folder, shlex.quote(f"data={setting}"))
     return Converted(folder, {split: len(source) for split, source in prepared.splits.items()})
 
 

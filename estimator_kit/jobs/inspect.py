@@ -24,7 +24,6 @@ from estimator_kit.model_fns.train_step import CONTROLS
 from estimator_kit.options import absolute
 from estimator_kit.report import terminal, warm_starts
 from estimator_kit.run_dir.directory import Folder, RunDir
-from estimator_kit.warm_start.plan import make_plan
 from estimator_kit.warm_start.sources import open_weights
 
 log = logging.getLogger(__name__)
@@ -65,8 +64,8 @@ def inspect(
         )
         shapes = _model_shapes(experiment)
         found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
-        if warm_start := experiment.config.checkpoint.warm_start:
-            found["warm_start"] = make_plan(warm_start, shapes, experiment.chain.normalizes).report()
+        if experiment.config.checkpoint.warm_start:
+            found["warm_start"] = experiment.warm_start_plan(shapes).report()
         if batches:
             found["batches"] = absolute(os.fspath(batches))
             files.write(found["batches"], encode_png(_sheet(experiment)))

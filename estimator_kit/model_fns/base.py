@@ -27,6 +27,8 @@ class Model(Component):
     """The fields of an example that the network reads, and that an export takes."""
     targets: ClassVar[tuple[str, ...]] = ()
     """The further fields that the losses and metrics read."""
+    texts: ClassVar[tuple[str, ...]] = ()
+    """The fields of text that `encode` turns into inputs."""
     pictures: ClassVar[tuple[str, ...]] = ()
     """The predictions that lie on the image's pixels, and so are mapped back through the transforms."""
     ragged: ClassVar[tuple[str, ...]] = ()

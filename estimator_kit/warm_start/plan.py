@@ -52,11 +52,17 @@ class Plan:
         }
 
 
-def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool) -> Plan:
+def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool, labels: list[str]) -> Plan:
     """Where the transforms normalise the input, the source's normalisation is not loaded on top."""
     parts = [_part(each, shapes, input_is_normalized) for each in settings.all()]
     if twice := [name for name in shapes if sum(name in part.loaded for part in parts) > 1]:
         raise UserError(f"{_KEY}.also: two sources would load {listing(twice, 3)}. Give each a var_init.")
+    theirs = parts[0].source.labels
+    if parts[0].loaded.keys() == shapes.keys() and theirs != labels and sorted(theirs) == sorted(labels):
+        raise UserError(
+            f"{parts[0].source.place} has these classes in another order: {listing(theirs, 20)}. Its answers would be "
+            f"mixed up. List yours in that order, or name the last layer under {_KEY}.exclude."
+        )
     return Plan(parts, list(shapes))
 
 

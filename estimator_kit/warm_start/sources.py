@@ -39,6 +39,8 @@ class Stored:
     """The `config.json` that came with them."""
     studied: dict[str, Any] = field(default_factory=dict)
     """What their model had studied, if the kit trained them."""
+    labels: list[str] = field(default_factory=list)
+    """Likewise, its classes."""
 
 
 def open_weights(path: str) -> Stored:
@@ -108,8 +110,8 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
             return reader.get_tensor(key_of[name])
 
     aliases = names | {key: name for name, key in key_of.items()}
-    studied = described.get("facts", {}).get("studied", {})
-    return Stored(prefix, {name: tuple(shapes[key]) for name, key in key_of.items()}, read, aliases, studied=studied)
+    facts = {name: value for name, value in described.get("facts", {}).items() if name in ("studied", "labels")}
+    return Stored(prefix, {name: tuple(shapes[key]) for name, key in key_of.items()}, read, aliases, **facts)
 
 
 def _safetensors(path: str, place: str) -> Stored:

@@ -3,12 +3,11 @@
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from estimator_kit.compat import tf
 from estimator_kit.run_dir import tensors
-from estimator_kit.warm_start.plan import Plan, make_plan
-from estimator_kit.warm_start.settings import WarmStart
+from estimator_kit.warm_start.plan import Plan, Shape
 
 
 class Starter:
@@ -16,8 +15,8 @@ class Starter:
     checkpoint, which is filled once `model_fn` has shown what the variables are.
     """
 
-    def __init__(self, settings: WarmStart, input_is_normalized: bool) -> None:
-        self._settings, self._input_is_normalized = settings, input_is_normalized
+    def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:
+        self._make_plan = make_plan
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
         self.estimator_settings = tf.estimator.WarmStartSettings(os.path.join(self._scratch.name, "weights"), [])
         self.plan: Plan | None = None
@@ -26,9 +25,7 @@ class Starter:
         """Chooses what to load into `variables`, moving averages included. Each replica calls it."""
         if self.plan is None:
             weights = {name: each for name, each in variables.items() if not name.endswith(tensors.AVERAGE)}
-            self.plan = make_plan(
-                self._settings, {name: tuple(each.shape) for name, each in weights.items()}, self._input_is_normalized
-            )
+            self.plan = self._make_plan({name: tuple(each.shape) for name, each in weights.items()})
             values, loaded = {}, self.plan.loaded
             for name, variable in variables.items():
                 if (weight := name.removesuffix(tensors.AVERAGE)) in loaded:

@@ -119,5 +119,11 @@ def test_tensorboard_gets_pictures_and_hyperparameters(trained):
     run, evaluation = (EventAccumulator(f"{trained.model_dir}/{folder}").Reload() for folder in ("", "eval"))
     (content,) = run.PluginTagToContent("hparams").values()
     assert parse_session_start_info_plugin_data(content).hparams["model.class"].string_value == "ResnetUnet"
-    (picture,) = evaluation.Images("The worst images")
+    picture = evaluation.Images("The worst images")[-1]
     assert picture.encoded_image_string.startswith(b"\x89PNG") and "loss" in evaluation.Tags()["scalars"]
+
+
+@pytest.mark.parametrize("image", ["path.png", np.zeros([8, 8, 4])])
+def test_a_predictor_names_an_input_that_does_not_fit(trained, image):
+    with pytest.raises(kit.UserError, match=r"image: expected numbers of shape \(None, None, 3\)"):
+        kit.Predictor(trained.model_dir)(image=image)

@@ -287,3 +287,58 @@ def test_predictions_never_replace_labels_or_inputs_in_another_root(config, draw
     kit.train(CONFIGS / f"{config}.yaml", run, brief)
     with pytest.raises(kit.UserError, match="could replace"):
         kit.predict(run, input=root / source, output=root / target)
+
+
+UNTRAINED = [
+    "checkpoint.warm_start=null",
+    "train_steps=0",
+    "export.checkpoint=none",
+    "model.bert={layers: 1, width: 8}",
+]
+
+
+@pytest.fixture
+def scored(tmp_path):
+    """A root with labels, and settings for a run that only scores the run `source`."""
+    root = shutil.copytree(generated_folder(spans, 12), tmp_path / "root")
+    (root / "labels.txt").write_text("tool\nfood\nanimal\n")
+    settings = [*UNTRAINED, f"data.root={root}"]
+    kit.train(CONFIGS / "span_classifier.yaml", tmp_path / "source", settings)
+    return root, [*settings, f"checkpoint.warm_start.checkpoint_path={tmp_path}/source"]
+
+
+def test_a_warm_start_with_the_classes_in_another_order_is_refused(scored, run):
+    root, settings = scored
+    (root / "labels.txt").write_text("animal\nfood\ntool\n")
+    with pytest.raises(kit.UserError, match="another order: tool, food, animal"):
+        kit.train(CONFIGS / "span_classifier.yaml", run, settings)
+    assert kit.train(CONFIGS / "span_classifier.yaml", run, [*settings, "checkpoint.warm_start.exclude=logits"]).metrics
+
+
+def test_a_run_that_only_scores_its_source_does_not_outlive_it(scored, tmp_path, run):
+    config, (_, settings) = CONFIGS / "span_classifier.yaml", scored
+    assert kit.train(config, run, settings) == kit.train(config, run, settings)
+    kit.train(config, tmp_path / "source", [*settings[:-1], "seed=1"], fresh=True)
+    with pytest.raises(kit.UserError, match="source's weights have changed"):
+        kit.train(config, run, settings)
+
+
+def test_a_predictor_refuses_what_it_would_misread(scored, tmp_path):
+    predictor = kit.Predictor(tmp_path / "source")
+    for example, cause in [
+        ({"lefts": "a", "span": "b"}, "Did you mean 'left'"),
+        ({"span": ["a", "b"]}, "span: expected the text of one example"),
+    ]:
+        with pytest.raises(kit.UserError, match=cause):
+            predictor(**example)
+
+
+def test_a_run_on_converted_spans_predicts_from_rows_and_keeps_their_ids(tmp_path, run):
+    config, rows = CONFIGS / "span_classifier.yaml", tmp_path / "root/train.tsv"
+    rows.parent.mkdir()
+    rows.write_text("".join(f"doc\t{n}\t{'ab'[n % 2]}\tleft {n}\tspan\tright\n" for n in range(12)))
+    shards = kit.convert(config, [f"data.root={rows.parent}"], output=tmp_path / "shards").output
+    kit.train(config, run, [*UNTRAINED, f"data={{class: Records, root: {shards}}}"])
+    (tmp_path / "new.tsv").write_text("n1\tWe saw \tit\t today\n")
+    kit.predict(run, input=tmp_path / "new.tsv", output=tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("n1,it,")

@@ -1,5 +1,6 @@
 """The `Kitti` data class."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.boxes import COUNTED, IGNORED, UNLABELLED
-from estimator_kit.errors import UserError, suggest
+from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.lidar import generated, kitti_files
@@ -17,6 +18,7 @@ from estimator_kit.inputs.rooted import RootedData
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
 
+log = logging.getLogger(__name__)
 _LIMITS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5), "all": (-np.inf, np.inf, np.inf)}
 """The least height in pixels, the most occlusion and the most truncation of a box that counts."""
 _LOOKALIKES = {"car": "van", "pedestrian": "person_sitting"}
@@ -75,9 +77,15 @@ class Kitti(RootedData):
 
     def _source(self, by_id: dict[str, _Frame], labels: dict[str, list[kitti_files.Label]]) -> Source:
         ids, frames = list(by_id), list(by_id.values())
-        calibrations = [kitti_files.read_calibration(frame.calibration) for frame in frames]
         for frame in frames:
-            kitti_files.check_points(frame.points)
+            if not files.gfile.exists(frame.calibration):
+                raise UserError(
+                    f"{frame.points} has no calibration, which tells what the camera sees and where boxes are. "
+                    f"Add {frame.calibration}."
+                )
+        calibrations = [kitti_files.read_calibration(frame.calibration) for frame in frames]
+        if empty := [frame.points for frame in frames if not kitti_files.count_points(frame.points)]:
+            log.warning("These frames have no points: %s.", listing(empty, 3))
 
         def read(number: int) -> Example:
             points, calibration = kitti_files.read_points(frames[number].points), calibrations[number]

@@ -29,17 +29,18 @@ class Label(NamedTuple):
     box: np.ndarray
 
 
-def check_points(path: str) -> None:
+def count_points(path: str) -> int:
     size = files.size(path)
     if size % _POINT_BYTES:
         raise UserError(f"{path} is cut short: {size:,} bytes are no whole number of x, y, z, reflectance in float32.")
     if size > _MAX_POINTS * _POINT_BYTES:
         raise UserError(f"{path} has more than {_MAX_POINTS:,} points, which is the limit.")
+    return size // _POINT_BYTES
 
 
 def read_points(path: str) -> np.ndarray:
-    check_points(path)
-    points = np.frombuffer(files.read_bytes(path), "<f4").reshape(-1, 4)
+    count = count_points(path)
+    points = np.frombuffer(files.read_bytes(path), "<f4").reshape(count, 4)
     return points[np.isfinite(points).all(1)]
 
 

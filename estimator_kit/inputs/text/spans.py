@@ -69,7 +69,9 @@ class Spans(RootedData):
         if width == trained - 1:  # the training data's columns, less the label
             label_at, text_at = self.label_column % trained, self.text_column % trained
             return _source(rows, text_at - (label_at < text_at), paths)
-        return _source(rows, _column(rows[0], self.text_column, 3), paths, self.label_column % width)
+        label_at, known = self.label_column % width, {label.casefold() for label in facts.labels}
+        is_labelled = width == trained or any(row.cells[label_at].strip().casefold() in known for row in rows)
+        return _source(rows, _column(rows[0], self.text_column, 3), paths, label_at if is_labelled else -1)
 
     def _text(self, row: tables.Line) -> str:
         first = _column(row, self.text_column, 3)

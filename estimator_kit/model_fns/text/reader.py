@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -39,9 +39,6 @@ class Bert(Options):
 
 
 class TextModel(Model):
-    texts: ClassVar[tuple[str, ...]]
-    """The fields of an example that hold its text."""
-
     bert: Bert = Bert()
     max_length: Annotated[int, Field(ge=4)] = 64
     """The most tokens of an example, `[CLS]` and `[SEP]` included. Longer texts are cut."""
