@@ -124,6 +124,15 @@ def whole(flags):
             in_turn(flags, f"whole job: {kind}", sides, ["seconds", "start", "step", "gigabytes", "score"])
 
 
+def large_steps(flags):
+    config, folder, score, _ = WHOLE_JOBS["unet"]
+    large = [*every(10, 1), "batch_size=32", "data.transforms.0.size=128", "export.checkpoint=none"]
+    settings, job = described(flags, "unet", config, folder, large)
+    sides = {"estimator_kit": functools.partial(kit_job, config, settings, score)}
+    sides |= {peer: functools.partial(peer_job, flags, peer, job) for peer in ("plain Estimator", "PyTorch")}
+    in_turn(flags, "a U-Net step on 32 crops of 128x128", sides, ["step", "gigabytes"], "step")
+
+
 def quality(flags):
     for kind, (own, (config, folder, score, settings)) in QUALITY_JOBS.items():
         if kind in flags.jobs:
@@ -231,7 +240,8 @@ def verbs(flags):
 
 
 def main():
-    parts = {part.__name__: part for part in (rates, whole, quality, precisions, predict, start, waiting, scale, verbs)}
+    everything = (rates, whole, large_steps, quality, precisions, predict, start, waiting, scale, verbs)
+    parts = {part.__name__: part for part in everything}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peers", type=Path, required=True)
