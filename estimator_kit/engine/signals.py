@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, turned into an orderly stop."""
+"""Turns SIGTERM, SIGHUP and Ctrl-C into an orderly stop."""
 
 import contextlib
 import signal
@@ -12,23 +12,36 @@ from estimator_kit.errors import Interrupted
 class Signals:
     """A signal raises `Interrupted` at once, unless there is unsaved progress: then it waits in `pending`.
 
-    A second signal never waits.
+    Only a second Ctrl-C gives up unsaved steps. Schedulers and closing terminals often send their signal twice.
     """
 
     def __init__(self, advice: str) -> None:
         self.advice = advice
         self.deferring = False
         self.pending: int | None = None
+        self._saving = False
 
     @contextlib.contextmanager
     def handled(self) -> Iterator[None]:
-        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        numbers = [signal.SIGTERM, signal.SIGINT]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` leaves it
+            numbers.append(signal.SIGHUP)
+        is_main = threading.current_thread() is threading.main_thread()
+        previous = {number: signal.signal(number, self._handle) for number in numbers if is_main}
         try:
             yield
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        """Makes every signal wait, so that none interrupts a save."""
+        self._saving = True
+        try:
+            yield
+        finally:
+            self._saving = False
 
     @contextlib.contextmanager
     def nothing_unsaved(self) -> Iterator[None]:
@@ -41,6 +54,7 @@ class Signals:
             self.deferring = was
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        repeated, self.pending = self.pending, number
-        if repeated or not self.deferring:
+        insisted = self.pending == number == signal.SIGINT
+        self.pending = self.pending or number
+        if not self._saving and (insisted or not self.deferring):
             raise Interrupted(number, self.advice)
