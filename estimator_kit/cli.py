@@ -116,7 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
             result = _load(verb)(**flags)
     except KitError as error:
-        print(error, file=sys.stderr)
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            print(error, file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

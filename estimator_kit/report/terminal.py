@@ -3,16 +3,37 @@
 import contextlib
 import datetime
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import IO, Any, cast
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+class _Stderr:
+    """`sys.stderr`, which drops its output once the pipe or terminal is gone, so that the job goes on."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        try:
+            if sys.stderr:
+                sys.stderr.write(text)
+                sys.stderr.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+    def flush(self) -> None:
+        """`write` has flushed."""
+
+
+console = Console(file=cast(IO[str], _Stderr()), markup=False, highlight=False, emoji=False)
 log = logging.getLogger("estimator_kit")
 ON_THE_BAR = {"on_the_bar": True}
 """Marks a message that a terminal need not print, because its progress bar says the same."""
