@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from estimator_kit.metrics.base import Gallery, Section
 
 class Events:
     def __init__(self, folder: str) -> None:
+        suffix = f".{time.time_ns()}.kit"  # TensorFlow's own name only tells the second
         with tf.Graph().as_default():  # this writer refuses to be made in eager mode
-            self._writer = tf1.summary.FileWriter(folder, flush_secs=10, filename_suffix=".kit")
+            self._writer = tf1.summary.FileWriter(folder, flush_secs=10, filename_suffix=suffix)
 
     def restart_after(self, step: int) -> None:
         """Makes TensorBoard drop the points that a killed run wrote after its last checkpoint."""
@@ -44,10 +46,12 @@ class Events:
         self._writer.add_summary(summary_v2.hparams_pb(simple, trial_id=name).SerializeToString())
 
     def flush(self) -> None:
-        self._writer.flush()
+        with contextlib.suppress(tf.errors.OpError):  # the events stay in memory for the next flush
+            self._writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        with contextlib.suppress(tf.errors.OpError):
+            self._writer.close()
 
 
 def read_scalars(folder: str) -> dict[str, dict[int, float]]:
