@@ -1,19 +1,108 @@
-"""Whole-file reads and writes through `tf.io.gfile`, so that any path may be a `gs://` URL."""
+"""Reads and writes whole files, on a local disk or through `tf.io.gfile`, so that any path may be a `gs://` URL.
+
+A file that is missing is never confused with one that cannot be reached: the second is a `StorageFailure`.
+"""
 
 import contextlib
+import errno
+import functools
+import hashlib
 import json
+import logging
 import os
+import re
+import stat
+import time
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 from estimator_kit.compat import tf
-from estimator_kit.errors import KitError, UserError
+from estimator_kit.errors import KitError, UserError, listing
 
+log = logging.getLogger(__name__)
 gfile = tf.io.gfile
-StorageError = tf.errors.OpError
-PARTIAL = ".partial-"
-"""Starts the name of whatever is still being written."""
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PARTIAL = re.compile(r"\.partial-[0-9a-f]{8}-.*")
+"""The name of a file or folder that is still being written."""
+RETRY_SECONDS = (0.5, 1.5, 4.0)
+"""The pauses between the attempts of `retried`."""
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
+
+
+class Missing(UserError):
+    """There is no such file."""
+
+
+class StorageFailure(UserError):
+    """A read or write failed for a reason that may pass, such as a timeout or a permission."""
+
+
+class StorageDown(KitError):
+    """A `StorageFailure` outlasted its retries."""
+
+
+def retried(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorator: calls the function again after a `StorageFailure`, and raises `StorageDown` if that persists."""
+
+    @functools.wraps(function)
+    def attempts(*arguments: P.args, **options: P.kwargs) -> T:
+        pauses = list(RETRY_SECONDS)
+        while True:
+            try:
+                return function(*arguments, **options)
+            except StorageFailure as error:
+                if not pauses:
+                    raise StorageDown(f"{error} Run the same command again once the storage works.") from None
+                log.warning("%s Trying again in %g s.", error, pauses[0])
+                time.sleep(pauses.pop(0))
+
+    return attempts
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turns the errors of reading `path` into `Missing` or `StorageFailure`."""
+    try:
+        yield
+    except OSError as error:
+        kind = Missing if error.errno in _ABSENT else StorageFailure
+        raise kind(f"Cannot read {path}: {error.strerror or error}.") from None
+    except tf.errors.OpError as error:
+        require_known_scheme(path)
+        is_absent = isinstance(error, tf.errors.NotFoundError | tf.errors.FailedPreconditionError)
+        raise (Missing if is_absent else StorageFailure)(f"Cannot read {path}: {reason(error)}.") from None
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Explains the errors of writing `path`. A full disk is final; any other is a `StorageFailure`."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise KitError(f"Cannot write {path}: {reason(error)}.") from None
+    except tf.errors.OpError as error:
+        require_known_scheme(path)
+        raise StorageFailure(f"Cannot write to {path}: {reason(error)}.") from None
+
+
+def require_known_scheme(path: str) -> None:
+    """Refuses a URL for which TensorFlow has no file system."""
+    scheme, known = path.partition("://")[0], sorted(filter(None, gfile.get_registered_schemes()))
+    if not is_local(path) and scheme not in known:
+        raise UserError(
+            f"{path}: TensorFlow has no file system for {scheme}://, only for {listing(known, 10)}. "
+            "Copy or mount it, and give the local path."
+        ) from None
+
+
+def reason(error: Exception) -> str:
+    """Returns the line of a TensorFlow error that says what went wrong."""
+    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith((" ", "\t"))]
+    wrappers = ("Graph execution error", "Detected at node", "Node: ", "Original stack trace")
+    return next((line for line in lines if not line.startswith(wrappers)), str(error)).rstrip(".")[:300]
 
 
 def is_local(path: str) -> bool:
@@ -24,28 +113,46 @@ def user_cache() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "estimator_kit")
 
 
+def exists(path: str) -> bool:
+    with contextlib.suppress(Missing), reading(path):
+        return bool(os.stat(path)) if is_local(path) else gfile.exists(path)
+    return False
+
+
+def is_folder(path: str) -> bool:
+    with contextlib.suppress(Missing), reading(path):
+        return stat.S_ISDIR(os.stat(path).st_mode) if is_local(path) else gfile.isdir(path) or not gfile.stat(path)
+    return False
+
+
+def size(path: str) -> int:
+    with reading(path):
+        return os.path.getsize(path) if is_local(path) else gfile.stat(path).length
+
+
+def age(path: str) -> float:
+    """Returns the seconds since a file was last written."""
+    with reading(path):
+        return time.time() - gfile.stat(path).mtime_nsec / 1e9
+
+
 def open_binary(path: str) -> Any:
-    """Python's own files are many times quicker to open and to seek in."""
+    """Opens a file for reading. Python's own files are many times quicker to open and to seek in than `GFile`."""
     return open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")
 
 
 def read_bytes(path: str, most: int = -1) -> bytes:
-    try:
-        with open_binary(path) as file:
-            return file.read(min(most, size(path)) if most > 0 else most)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except tf.errors.OpError as error:
-        raise UserError(f"Cannot read {path}: {error.message}") from None
+    with reading(path), open_binary(path) as file:
+        return file.read(min(most, size(path)) if most > 0 else most)
 
 
-def size(path: str) -> int:
-    try:
-        return os.path.getsize(path) if is_local(path) else gfile.stat(path).length
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except StorageError as error:
-        raise UserError(f"Cannot read {path}: {error.message}") from None
+def digest(path: str) -> str:
+    """Returns the SHA-256 of a file's content, in hexadecimal."""
+    found = hashlib.sha256()
+    with reading(path), open_binary(path) as file:
+        while part := file.read(2**24):
+            found.update(part)
+    return found.hexdigest()
 
 
 def read_text(path: str) -> str:
@@ -63,24 +170,59 @@ def read_json(path: str) -> Any:
         raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
 
 
+def read_mapping(path: str) -> dict[str, Any]:
+    """Returns the JSON object in a file, or an empty one if the file is missing or holds anything else."""
+    try:
+        value = json.loads(read_bytes(path))
+    except (Missing, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def names_in(folder: str) -> list[str]:
+    """Returns the sorted names in a folder; none if it does not exist."""
+    with contextlib.suppress(Missing), reading(folder):
+        return sorted(os.listdir(folder) if is_local(folder) else {name.rstrip("/") for name in gfile.listdir(folder)})
+    return []
+
+
+def files_under(folder: str) -> list[str]:
+    """Returns the paths of all files below a folder, relative to it."""
+    found = []
+    for name in names_in(folder):
+        path = os.path.join(folder, name)
+        if is_folder(path):
+            found += [os.path.join(name, rest) for rest in files_under(path)]
+        elif exists(path):  # ram:// lists `a.b` as `.b` inside `a`
+            found.append(name)
+    return found
+
+
 def partial_name(path: str) -> str:
-    """A unique name beside `path`, under which to write it before it is whole."""
-    return os.path.join(os.path.dirname(path), f"{PARTIAL}{uuid.uuid4().hex[:8]}-{os.path.basename(path)}")
+    """Returns a unique name beside `path`, under which to write it until it is complete."""
+    return os.path.join(os.path.dirname(path), f".partial-{uuid.uuid4().hex[:8]}-{os.path.basename(path)}")
+
+
+@contextlib.contextmanager
+def scratch_beside(path: str) -> Iterator[str]:
+    """Yields a `partial_name`, and afterwards removes whatever is left there."""
+    partial = partial_name(path)
+    try:
+        yield partial
+    finally:
+        with contextlib.suppress(KitError):  # an earlier error is the one to report
+            remove(partial)
 
 
 @contextlib.contextmanager
 def replacing(path: str, mode: str = "wb") -> Iterator[Any]:
-    """A file that takes the place of `path` once it is whole: a reader or a kill never finds half of it."""
-    partial = partial_name(path)
-    with writing(path):
+    """Opens a file that replaces `path` once it is complete, so that no reader or kill finds half of it."""
+    with scratch_beside(path) as partial, writing(path):
         gfile.makedirs(os.path.dirname(path))
-        try:
-            with gfile.GFile(partial, mode) as file:
-                file.write(b"")  # GFile makes no file before the first write
-                yield file
-            gfile.rename(partial, path, overwrite=True)
-        finally:
-            remove(partial)
+        with gfile.GFile(partial, mode) as file:
+            file.write(b"")  # GFile makes no file before the first write
+            yield file
+        gfile.rename(partial, path, overwrite=True)
 
 
 def write(path: str, content: bytes | str) -> None:
@@ -88,55 +230,21 @@ def write(path: str, content: bytes | str) -> None:
         file.write(content)
 
 
-@contextlib.contextmanager
-def writing(path: str) -> Iterator[None]:
-    """Explains a full disk, and a place that cannot be written to."""
-    try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        raise KitError(f"Cannot write {path}: {reason(error)}.") from None
-    except (tf.errors.PermissionDeniedError, tf.errors.FailedPreconditionError, tf.errors.AlreadyExistsError) as error:
-        raise UserError(f"Cannot write to {path}: {reason(error)}. Choose another place.") from None
-
-
-def reason(error: Exception) -> str:
-    """The line of a TensorFlow error that says what went wrong."""
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-    wrappers = ("Graph execution error", "Detected at node", "Node: ", "Original stack trace")
-    return next((line for line in lines if not line.startswith(wrappers)), str(error)).rstrip(".")[:300]
-
-
 def write_json(path: str, value: Any) -> None:
     write(path, json.dumps(value, indent=2) + "\n")
 
 
-def names_in(folder: str) -> list[str]:
-    """The sorted names in a folder; none if it does not exist."""
-    try:
-        return sorted(os.listdir(folder) if is_local(folder) else {name.rstrip("/") for name in gfile.listdir(folder)})
-    except (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
-        return []
-    except OSError as error:
-        raise UserError(f"Cannot read {folder}: {error.strerror}.") from None
-
-
-def files_under(folder: str) -> list[str]:
-    """The paths of all files below a folder, relative to it."""
-    found = []
-    for name in names_in(folder):
-        path = os.path.join(folder, name)
-        if gfile.isdir(path):
-            found += [os.path.join(name, rest) for rest in files_under(path)]
-        elif gfile.exists(path):  # ram:// lists `a.b` as `.b` inside `a`
-            found.append(name)
-    return found
+def make_folder(path: str) -> None:
+    with writing(path):
+        gfile.makedirs(path)
 
 
 def move(source: str, target: str, last: str = "") -> None:
-    """Moves a file, or a folder file by file with `last` at the end: a bucket has no folder rename."""
-    if not gfile.isdir(source) or os.path.islink(source):
-        gfile.makedirs(os.path.dirname(target))
-        gfile.rename(source, target, overwrite=True)
+    """Moves a file, or a folder file by file with `last` at the end: a bucket cannot rename a folder."""
+    if not is_folder(source) or os.path.islink(source):
+        make_folder(os.path.dirname(target))
+        with writing(target):
+            gfile.rename(source, target, overwrite=True)
         return
     for name in sorted(files_under(source), key=lambda name: name == last):
         move(os.path.join(source, name), os.path.join(target, name))
@@ -145,7 +253,14 @@ def move(source: str, target: str, last: str = "") -> None:
 
 def remove(path: str) -> None:
     """Removes a file or a folder, if it is still there."""
-    try:
+    with writing(path), contextlib.suppress(tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
         gfile.rmtree(path) if gfile.isdir(path) else gfile.remove(path)
-    except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
-        return
+
+
+def remove_empty_folders(path: str) -> None:
+    """Removes a folder that holds no file at any depth, or else those below it that hold none."""
+    if is_folder(path) and not os.path.islink(path):
+        for name in names_in(path):
+            remove_empty_folders(os.path.join(path, name))
+        if not names_in(path):
+            remove(path)

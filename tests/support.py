@@ -79,8 +79,8 @@ def config_file(folder, config=TOY):
     return path
 
 
-def start(*arguments, **options):
-    command = [sys.executable, "-m", "estimator_kit", *map(str, arguments)]
+def start(*arguments, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", "estimator_kit", *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
     atexit.register(process.kill)  # in case its test fails first
     return process

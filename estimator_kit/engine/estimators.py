@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from estimator_kit import importing
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.checkpoints import whole_variables
+from estimator_kit.compat.paths import literal
 from estimator_kit.engine import input_fns, runtimes
 from estimator_kit.engine.cadence import Cadence
 from estimator_kit.engine.experiment import Experiment
@@ -62,7 +63,7 @@ def make_estimator(
             starter(whole_variables())
         return _noting_saver(spec)
 
-    run_config = runtimes.run_config(config, model_dir, placement, log_steps if model.has_own_model_fn else 0)
+    run_config = runtimes.run_config(config, literal(model_dir), placement, log_steps if model.has_own_model_fn else 0)
     common = {"config": run_config, "warm_start_from": starter and starter.estimator_settings}
     if placement.strategy != "tpu":
         return tf.estimator.Estimator(

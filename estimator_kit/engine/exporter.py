@@ -8,15 +8,17 @@ import numpy as np
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
+from estimator_kit.compat.paths import literal
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.serving import Serving
-from estimator_kit.errors import KitError, UserError
+from estimator_kit.errors import KitError
 from estimator_kit.inputs.loader import Loader
 from estimator_kit.inputs.pipeline import NUMBER
 from estimator_kit.inputs.source import Example, Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
-from estimator_kit.run_dir.directory import FORMAT, MODULE_DESCRIPTION, MODULE_MARKER, Chosen
+from estimator_kit.run_dir import modules
+from estimator_kit.run_dir.directory import FORMAT, Chosen
 
 
 class Exporter:
@@ -24,23 +26,19 @@ class Exporter:
         self._experiment = experiment
         self._traced: tuple[Serving, Any] | None = None
 
-    def export(self, checkpoint: Chosen, folder: str | None = None) -> str:
+    def export(self, checkpoint: Chosen, folder: str | None = None, prunable: bool = False) -> str:
+        """Writes the module, and returns its folder. An evaluator job may later delete a `prunable` one."""
         folder = folder or self._experiment.run.export_folder(checkpoint.name)
-        parts = (MODULE_MARKER, "variables", "assets", "assets.extra", "fingerprint.pb")
-        if foreign := [name for name in files.names_in(folder) if name not in parts and not name.startswith(".")]:
-            raise UserError(f"--output: {folder} holds other files, such as {foreign[0]}. Give a new or empty folder.")
-        partial = files.partial_name(folder)
-        try:
-            files.write(os.path.join(partial, MODULE_MARKER), b"")  # finds a bad place before the slow part
-            with files.writing(folder):
-                eagerly(lambda: self._write(checkpoint, partial))
-                files.remove(os.path.join(folder, MODULE_MARKER))
-                files.move(partial, folder, last=MODULE_MARKER)
-        finally:
-            files.remove(partial)
+        modules.require_replaceable(folder)
+        with files.scratch_beside(folder) as partial, files.writing(folder):
+            files.gfile.makedirs(partial)  # finds a bad place before the slow part
+            notes = eagerly(lambda: self._write(checkpoint, literal(partial)))
+            modules.describe(partial, {"format": FORMAT, "step": checkpoint.step, "prunable": prunable} | notes)
+            modules.publish(partial, folder)
         return folder
 
-    def _write(self, checkpoint: Chosen, folder: str) -> None:
+    def _write(self, checkpoint: Chosen, folder: str) -> dict[str, Any]:
+        """Writes and checks the module, and returns the notes for its description."""
         experiment, model = self._experiment, self._experiment.model_of(checkpoint)
         if not (self._traced and self._traced[0].model.plain() == model.plain()):
             serving = Serving(experiment, model)
@@ -50,9 +48,10 @@ class Exporter:
         tf.saved_model.save(
             module, folder, serving.signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         )
-        description = {
-            "format": FORMAT,
-            "step": checkpoint.step,
+        for name, text in model.assets().items():
+            files.write(os.path.join(folder, "assets.extra", name), text.encode(errors="replace"))
+        self._compare(tf.saved_model.load(folder), model, checkpoint)
+        return {
             "config": {
                 "imports": experiment.config.imports,
                 "model": model.plain(),
@@ -61,10 +60,6 @@ class Exporter:
             "variables": serving.variable_names(),
             "facts": experiment.facts.model_dump(),
         }
-        files.write_json(os.path.join(folder, MODULE_DESCRIPTION), description)
-        for name, text in model.assets().items():
-            files.write(os.path.join(folder, "assets.extra", name), text.encode(errors="replace"))
-        self._compare(tf.saved_model.load(folder), model, checkpoint)
 
     def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:
         """The module must answer a made-up example as the evaluation graph does."""

@@ -85,12 +85,9 @@ def feature_source(
                     "Free some, lower model.max_features, list fewer model.endpoints, or set XDG_CACHE_HOME."
                 )
             log.info("Keeping %.1f GB of features in %s.", needed / 2**30, path)
-            partial = files.partial_name(path)
-            try:
+            with files.scratch_beside(path) as partial:
                 fill(np.lib.format.open_memmap(partial, "w+", layout, (len(loader),))).flush()  # type: ignore[attr-defined]
                 os.replace(partial, path)
-            finally:
-                files.remove(partial)
         table = np.asarray(np.load(path, mmap_mode="r"))
     by_name = {name: table[name] for name, _, _ in columns}
 

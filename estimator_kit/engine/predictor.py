@@ -9,6 +9,7 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.compat.paths import literal
 from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import Overrides
 from estimator_kit.config.schema import Config
@@ -21,7 +22,8 @@ from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
 from estimator_kit.options import absolute
-from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, Folder, RunDir, check_format
+from estimator_kit.run_dir import modules
+from estimator_kit.run_dir.directory import Folder, RunDir, check_format
 from estimator_kit.transforms.base import Chain
 
 
@@ -39,7 +41,7 @@ class Member:
     @classmethod
     def of_run(cls, folder: Folder, checkpoint: str | int, overrides: Overrides) -> "Member":
         run = RunDir(folder)
-        chosen = run.choose(checkpoint)
+        chosen = run.pin(checkpoint)
         experiment = Experiment.reopen(run, overrides, chosen)
         serving = Serving(experiment, experiment.model_of(chosen))
         serving.load(chosen.prefix)
@@ -48,12 +50,9 @@ class Member:
     @classmethod
     def of_module(cls, folder: Folder, overrides: Overrides) -> "Member":
         path = absolute(os.fspath(folder))
-        if not files.gfile.exists(os.path.join(path, MODULE_DESCRIPTION)):
-            raise UserError(
-                f"--module: {path} has no {MODULE_DESCRIPTION}. Give the export of a model class, "
-                "such as RUN/export/hub/STEP."
-            )
-        described = check_format(files.read_json(os.path.join(path, MODULE_DESCRIPTION)), path)
+        if "config" not in (described := modules.description(path)):
+            raise UserError(f"--module: {path} is no export of a model class. Give one such as RUN/export/hub/STEP.")
+        check_format(described, path)
         settings = described["config"] | {"train_steps": 0}
         config, exported = load_config(settings, overrides), load_config(settings)
         fixed = [
@@ -67,7 +66,7 @@ class Member:
                 f"only these can change: {free}."
             )
         try:
-            module = tf.saved_model.load(path)
+            module = tf.saved_model.load(literal(path))
         except Exception as error:  # TensorFlow raises many kinds for a damaged folder
             raise UserError(f"--module: cannot load {path}: {files.reason(error)}.") from None
         return cls(

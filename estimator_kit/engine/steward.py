@@ -12,7 +12,7 @@ from estimator_kit.engine.stock import tools_for
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.report import evaluations, page
 from estimator_kit.report.events import Events
-from estimator_kit.run_dir import decisions
+from estimator_kit.run_dir import decisions, modules
 from estimator_kit.run_dir.decisions import Decision
 from estimator_kit.run_dir.directory import Chosen
 from estimator_kit.run_dir.records import Record
@@ -46,7 +46,7 @@ class Steward:
         self._experiment, self._run, self._config = experiment, experiment.run, experiment.config
         self.evaluator, self.exporter = tools_for(experiment)
         self._exports = self._config.export.checkpoint if experiment.model.can_export else "none"
-        self._exported: list[int] = []
+        self._events: Events | None = None
         self._stop: Decision | None = None
         self._announced = max(self._run.steps_in("evals"), default=-1)
 
@@ -64,19 +64,27 @@ class Steward:
             return
         if self._exports == "every":
             self._export(checkpoint)
-        events = Events(self._run / "eval")
-        events.scalars(step, record.metrics)
-        events.galleries(step, details)
-        events.close()
-        if self._exports == "latest" or self._experiment.monitors.best.improves(
-            record, self._run.best(self._experiment.monitors.best)
-        ):
+        self._run.require_lock()
+        self._events = self._events or Events(self._run / "eval")
+        self._events.scalars(step, record.metrics)
+        self._events.galleries(step, details)
+        self._events.flush()
+        monitor = self._experiment.monitors.best
+        best = self._run.best(monitor)
+        if self._exports == "latest" or monitor.improves(record, best):
             page.save_details(self._run, step, details)
         self._run.write_record(record)
-        log.info("%s", evaluations.describe(record, self._run.records(), self._experiment.monitors.best))
+        log.info("%s", evaluations.describe(record, best, monitor))
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+            self._events = None
 
     def verdict(self) -> Verdict:
         """Also says each new decision, with its reason."""
+        if not (self._config.evaluation.early_stop or self._config.learning_rate.plateau):
+            return Verdict()
         records, monitors = self._run.records(), self._experiment.monitors
         decays, stop = self.decays(records), None
         if rule := self._config.evaluation.early_stop:
@@ -129,11 +137,10 @@ class Steward:
                 listing(dropped),
                 settings.max_unscored,
             )
+        run.require_lock()
         for step in set(steps) - kept:
             run.checkpoints.remove(step)
-        for step, path in run.steps_in("details").items():
-            if step in steps and step not in kept:
-                files.remove(path)
+            files.retried(files.remove)(run / f"details/{step}.json")
         run.checkpoints.write_index()
 
     def write_report(self) -> None:
@@ -146,7 +153,7 @@ class Steward:
         best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
         last = run.checkpoints.steps()[-1]
         step = best.step if best else last
-        record = next((record for record in run.records() if record.step == step), Record(step, {}, None))
+        record = run.record(step) or Record(step, {}, None)
         export = None if wanted == "none" else self._export(run.checkpoint(step))
         return Result(step, record.metrics, export, last, record.examples, record.capped, run.path)
 
@@ -154,14 +161,17 @@ class Steward:
         """Exports a checkpoint that was just scored if it is the one of choice, and drops older such exports."""
         run, wanted, best = self._run, self._exports, self._run.best(self._experiment.monitors.best)
         if wanted == "latest" or (wanted == "best" and best and best.step == step):
-            self._export(run.checkpoint(step))
-            self._exported.append(step)
-            while len(self._exported) > self._config.checkpoint.keep:
-                files.remove(run.export_folder(self._exported.pop(0)))
+            self._export(run.checkpoint(step), prunable=True)
+            folders = map(run.export_folder, run.exported_steps())
+            prunable = [folder for folder in folders if modules.description(folder).get("prunable")]
+            for folder in prunable[: -self._config.checkpoint.keep]:
+                modules.remove(folder)
 
-    def _export(self, checkpoint: Chosen) -> str:
+    def _export(self, checkpoint: Chosen, prunable: bool = False) -> str:
         if not self._run.is_exported(checkpoint.name):
-            log.info("Exported step %d to %s", checkpoint.step, self.exporter.export(checkpoint))
+            self._run.require_lock()
+            folder = files.retried(self.exporter.export)(checkpoint, prunable=prunable)
+            log.info("Exported step %d to %s", checkpoint.step, folder)
         return self._run.export_folder(checkpoint.name)
 
     def require_monitored(self, record: Record) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from estimator_kit import files, importing
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
+from estimator_kit.compat.paths import literal_prefix
 from estimator_kit.engine import input_fns
 from estimator_kit.engine.estimators import make_estimator
 from estimator_kit.engine.evaluator import Evaluator, Scores
@@ -41,7 +42,7 @@ class StockEvaluator(Evaluator):
         input_fn, steps = input_fns.evaluation_input(experiment, split), input_fns.evaluation_steps(experiment, split)
         with tempfile.TemporaryDirectory() as scratch:  # Estimator writes summaries, which the steward does for the run
             estimator = make_estimator(experiment, scratch, self._placement, recipe)
-            found = eagerly(lambda: estimator.evaluate(input_fn, steps, checkpoint_path=prefix))
+            found = eagerly(lambda: estimator.evaluate(input_fn, steps, checkpoint_path=literal_prefix(prefix)))
         if scorer.examples:
             return Scores(scorer.result(), scorer.examples, scorer.details())
         numbers = {
@@ -51,7 +52,7 @@ class StockEvaluator(Evaluator):
 
 
 class StockExporter(Exporter):
-    def _write(self, checkpoint: Chosen, folder: str) -> None:
+    def _write(self, checkpoint: Chosen, folder: str) -> dict[str, Any]:
         if not (serving_input := self._experiment.model.serving_input()):
             raise UserError(
                 "A model with its own model_fn is exported through model.serving_input_fn, which is not set."
@@ -59,11 +60,14 @@ class StockExporter(Exporter):
         with tempfile.TemporaryDirectory() as scratch:
             estimator = make_estimator(self._experiment, scratch, Placement(), self._experiment.recipe())
             written = os.fsdecode(
-                estimator.export_saved_model(f"{folder}/new", serving_input, checkpoint_path=checkpoint.prefix)
+                estimator.export_saved_model(
+                    f"{folder}/new", serving_input, checkpoint_path=literal_prefix(checkpoint.prefix)
+                )
             )
         files.move(written, folder)
         files.remove(f"{folder}/new")
         tf.saved_model.load(folder)
+        return {"variables": []}
 
 
 def tools_for(experiment: Experiment) -> tuple[Evaluator, Exporter]:
@@ -94,5 +98,5 @@ def predictions_of_own_model_fn(experiment: Experiment, checkpoint: Chosen, path
 
     with tempfile.TemporaryDirectory() as scratch:
         estimator = make_estimator(experiment, scratch, Placement(), experiment.recipe())
-        for row in estimator.predict(input_fn, checkpoint_path=checkpoint.prefix):
+        for row in estimator.predict(input_fn, checkpoint_path=literal_prefix(checkpoint.prefix)):
             yield row if isinstance(row, dict) else {"outputs": row}

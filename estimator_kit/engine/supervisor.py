@@ -4,6 +4,7 @@ It runs on every worker. The chief alone touches the run directory; after each s
 whether to save, stop or change the rate.
 """
 
+import contextlib
 import logging
 import math
 import time
@@ -17,6 +18,7 @@ from estimator_kit.engine.progress import Progress
 from estimator_kit.engine.steward import Verdict
 from estimator_kit.engine.training_graph import TrainingGraph
 from estimator_kit.errors import Interrupted, KitError, UserError, listing
+from estimator_kit.run_dir.lock import LockLost
 from estimator_kit.run_dir.records import Checkpoint
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = {True: 0.2, False: 10.0}
-"""How often to look for an evaluator job's records, by whether the directory is local."""
+"""How often to check the lock and an evaluator job's records, by whether the directory is local."""
 
 
 class Supervisor(tf1.train.CheckpointSaverHook):
@@ -94,7 +96,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
             self._tend(session)
             if self._tell_listeners(session):
                 run_context.request_stop()
-        elif self._experiment.evaluation_mode == "external" and self._is_chief:
+        elif self._is_chief:
             self._poll()
         if self._agree(session):
             run_context.request_stop()
@@ -148,18 +150,25 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         for listener in self._listeners:
             listener.before_save(session, step)
         scheduled = scheduled and self._cadence.evaluate_steps is not None
-        try:
-            checkpoints.write_note(
-                Checkpoint(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
-            )
-            self._graph.save(session, checkpoints.prefix(step))
+        note = Checkpoint(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
+
+        @files.retried
+        def write() -> None:
+            self._run.require_lock()
+            checkpoints.write_note(note)
+            with files.writing(checkpoints.prefix(step)):
+                self._graph.save(session, checkpoints.prefix(step))
+
+        with self._signals.saving():
+            try:
+                write()
+            except LockLost:
+                raise
+            except KitError as error:
+                with contextlib.suppress(KitError):  # the next start removes what is left
+                    checkpoints.remove(step)
+                raise KitError(f"Could not save step {step}. {error} Earlier checkpoints are whole.") from None
             checkpoints.write_index()
-        except (files.StorageError, KitError) as error:
-            checkpoints.remove(step)
-            raise KitError(
-                f"Could not save step {step}: {files.reason(error)}. Earlier checkpoints are whole. "
-                f"{self._signals.advice}"
-            ) from None
         self._saved_at = time.monotonic()
 
     def _tend(self, session: Any) -> None:
@@ -175,7 +184,10 @@ class Supervisor(tf1.train.CheckpointSaverHook):
 
     def _poll(self) -> None:
         if time.monotonic() - self._polled_at > _POLL_SECONDS[files.is_local(self._run.path)]:
-            self._verdict, self._polled_at = self._steward.verdict(), time.monotonic()
+            self._run.require_lock()
+            if self._experiment.evaluation_mode == "external":
+                self._verdict = self._steward.verdict()
+            self._polled_at = time.monotonic()
 
     def _tell_listeners(self, session: Any) -> bool:
         """Whether any of them asks to stop."""

@@ -50,9 +50,12 @@ class Trainer:
         """Takes the lock and the signals until `cleanup` closes."""
         if self._log_file is None:
             if self._is_chief:
-                self.cleanup.enter_context(trainer_lock(self.run.path))
+                self.run.require_own()
+                self.run.require_lock = self.cleanup.enter_context(trainer_lock(self.run.path))
+                self.cleanup.callback(setattr, self.run, "require_lock", lambda: None)
+                self.cleanup.callback(lambda: self.steward.close())
             self.cleanup.enter_context(self.signals.handled())
-            self._log_file = self.cleanup.enter_context(LogFile().collecting())
+            self._log_file = self.cleanup.enter_context(LogFile(self.run.require_lock).collecting())
             self.cleanup.callback(setattr, self, "_log_file", None)
 
     def start_afresh(self) -> None:
@@ -74,14 +77,8 @@ class Trainer:
     def resume(self) -> None:
         """Checks the config against what the directory holds, and repairs what a kill has left."""
         run = self.run
-        run.require_own()
         self._step, damaged = recovery.find_resume_step(run)
         if self._step is not None:
-            if not run.exists():
-                raise UserError(
-                    f"{run.path} holds checkpoints that the kit did not make (there is no run.json). Choose another "
-                    f"--model_dir, with --set checkpoint.warm_start.checkpoint_path={run.path} to start from them."
-                )
             self._edited = check_resume(self.experiment, self.steward, self._step)
             left = self.experiment.timeline.total_steps - self._step
             finished = run.is_done() and not damaged and (not self._edited or self.steward.verdict().stop)

@@ -74,6 +74,7 @@ class Watcher:
         steward.prune()
         result = steward.result()
         steward.write_report()
+        steward.close()
         log.info("Training is done and no checkpoint waits. Result: step %d.", result.step)
         return result
 
@@ -86,10 +87,11 @@ class Watcher:
         run = self._run
         while not run.exists():
             self._wait(f"a trainer to start again in {run.path}")
-        described = files.read_bytes(run.config_file), files.read_bytes(run.manifest_file)
+        described = [files.retried(files.read_bytes)(path) for path in (run.config_file, run.manifest_file)]
         if self._steward is None or described != self._described:
             experiment = Experiment.reopen(run, self._overrides)
             _require_same_evaluation(experiment, Experiment.reopen(run))
+            self._run = experiment.run = RunDir(run.path)  # it may be another run now, with other records
             self._steward, self._described = Steward(experiment), described
         return self._steward
 

@@ -1,5 +1,6 @@
 """Finds users' files: any letter case, past hidden and stray files."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -14,8 +15,8 @@ _SPLIT_NAMES = {TRAIN: ("train", "training"), VALIDATION: ("validation", "val", 
 
 
 def require_folder(path: str, key: str) -> str:
-    if not files.gfile.isdir(path):
-        raise UserError(f"{key}: {path} {'is not a folder' if files.gfile.exists(path) else 'does not exist'}.")
+    if not files.is_folder(path):
+        raise UserError(f"{key}: {path} {'is not a folder' if files.exists(path) else 'does not exist'}.")
     return path
 
 
@@ -26,7 +27,7 @@ def visible(folder: str) -> list[str]:
 
 
 def subfolders(folder: str) -> list[str]:
-    return [path for path in visible(folder) if not is_image(path) and files.gfile.isdir(path)]
+    return [path for path in visible(folder) if not is_image(path) and files.is_folder(path)]
 
 
 def above(paths: Sequence[str]) -> list[str]:
@@ -38,7 +39,7 @@ def child(folder: str, *names: str) -> str | None:
     """The first of `names` that is in the folder, in any letter case."""
     present = {os.path.basename(path).casefold(): path for path in visible(folder)}
     for name in names:
-        if files.gfile.exists(exact := os.path.join(folder, name)):
+        if files.exists(exact := os.path.join(folder, name)):
             return exact
         if name.casefold() in present:
             return present[name.casefold()]
@@ -73,7 +74,7 @@ def named_splits(root: str, splits: Mapping[str, Iterable[str]] | None) -> dict[
 
 def inputs_at(path: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
     """What `--input` names: one file, a glob's matches, or a folder's files with the first suffix that it has."""
-    if not files.gfile.isdir(path):
+    if not files.is_folder(path):
         return expand("", [path], "--input")
     for suffix in suffixes:
         if found := [each for each in visible(path) if each.lower().endswith(suffix)]:
@@ -86,12 +87,20 @@ def expand(root: str, entries: Iterable[str], key: str) -> list[str]:
     paths = []
     for entry in entries:
         path = os.path.join(root, entry)
-        found = [path] if files.gfile.exists(path) else sorted(files.gfile.glob(path))
+        found = [path] if files.exists(path) else _matches(root, entry)
         found = [each for each in found if each == path or not os.path.basename(each).startswith(".")]
         if not found:
             raise UserError(f"{key}: nothing matches {path}.")
         paths += found
     return list(dict.fromkeys(paths))
+
+
+def _matches(root: str, pattern: str) -> list[str]:
+    """Returns the paths that a glob below `root` matches. Brackets in `root` itself are plain letters."""
+    path = os.path.join(root, pattern)
+    if not files.is_local(path):
+        return sorted(files.gfile.glob(path))
+    return sorted(os.path.join(root, name) for name in glob.glob(pattern, root_dir=root or None))
 
 
 def is_image(path: str) -> bool:

@@ -64,7 +64,7 @@ def image_source(paths: dict[str, str]) -> Source:
 
 def images_at(path: str, keep_suffix: bool = False) -> Source:
     """One image, or all below a folder. An id is the path from there."""
-    is_folder = files.gfile.isdir(path)
+    is_folder = files.is_folder(path)
     paths = folders.images_under(path) if is_folder else folders.expand("", [path], "--input")
     if not paths:
         raise UserError(f"{path} holds no images ({', '.join(folders.IMAGE_SUFFIXES)}).")

@@ -86,7 +86,7 @@ class Records(HoldoutData):
 
     def _description(self) -> dict[str, Any]:
         path = os.path.join(self.root, DESCRIPTION)
-        return files.read_json(path) if files.gfile.exists(path) else {}
+        return files.read_json(path) if files.exists(path) else {}
 
     def _count_classes(self, paths: list[str]) -> int:
         if not paths:

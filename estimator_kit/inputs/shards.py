@@ -40,8 +40,10 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
     def records(shard: int, number: int) -> list[bytes]:
         try:
             return list(read_records(paths[shard], offsets[shard][number], min(block, counts[shard] - number * block)))
-        except (files.StorageError, IndexError) as error:
+        except (tf.errors.DataLossError, IndexError) as error:
             raise UserError(f"{paths[shard]} is damaged: {files.reason(error)}.") from None
+        except tf.errors.OpError as error:
+            raise files.StorageFailure(f"Cannot read {paths[shard]}: {files.reason(error)}.") from None
 
     def read(number: int) -> Example:
         shard, place = locate(number)
@@ -60,7 +62,7 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
 
 def is_shard(path: str) -> bool:
     """A record's length comes first, in eight bytes. In text and in images, their upper half is never zero."""
-    return not (files.gfile.isdir(path) or path.lower().endswith(".bmp")) and files.read_bytes(path, 8)[4:] == bytes(4)
+    return not (files.is_folder(path) or path.lower().endswith(".bmp")) and files.read_bytes(path, 8)[4:] == bytes(4)
 
 
 def first(features: Features, key: str, where: str) -> Any:
@@ -72,7 +74,7 @@ def first(features: Features, key: str, where: str) -> Any:
 def _index(path: str, block: int) -> tuple[int, list[int]]:
     """The number of records, and the offset of each block's first."""
     size, offset, count, offsets = files.size(path), 0, 0, []
-    with files.open_binary(path) as file:
+    with files.reading(path), files.open_binary(path) as file:
         while offset + _FRAMING_BYTES <= size:
             if count % block == 0:
                 offsets.append(offset)

@@ -12,7 +12,8 @@ from estimator_kit.metrics.segmentation import ImageIou, ThresholdSearch
 from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.segmentation.segmenter import ResnetUnet
 from estimator_kit.report import terminal
-from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, Folder, RunDir
+from estimator_kit.run_dir import modules
+from estimator_kit.run_dir.directory import Folder, RunDir
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Analysis:
 def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overrides = ()) -> Analysis:
     """Finds a checkpoint's best threshold and minimum area, which `evaluate`, `predict` and its export then use."""
     run = RunDir(model_dir)
-    chosen, experiment = run.choose(checkpoint), Experiment.reopen(run, overrides)
+    chosen, experiment = run.pin(checkpoint), Experiment.reopen(run, overrides)
     if not (isinstance(experiment.model, ResnetUnet) and experiment.model.is_binary):
         raise UserError(
             "analyze is for segmenters of two classes; "
@@ -47,10 +48,9 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
     table = run / f"analysis/{chosen.name}.csv"
     writers.write_table(table, ({"id": name, "map_iou": own[0], "iou": own[1]} for name, own in rows))
     files.write_json(run / f"analysis/{chosen.name}.json", {"settings": settings, "metrics": metrics})
-    if run.is_exported(chosen.name):
-        described = files.read_json(path := f"{run.export_folder(chosen.name)}/{MODULE_DESCRIPTION}")
+    if described := modules.description(run.export_folder(chosen.name)):
         described["config"]["model"] |= {"threshold": threshold, "min_area": area}
-        files.write_json(path, described)
+        files.write_json(f"{run.export_folder(chosen.name)}/{modules.DESCRIPTION}", described)
 
     title = f"Step {chosen.step}: threshold {threshold}, minimum area {area} pixels. Each image's scores: {table}"
     log.info(

@@ -8,7 +8,7 @@ import numpy as np
 from estimator_kit import files
 from estimator_kit.engine.steward import Result
 from estimator_kit.errors import UserError, listing
-from estimator_kit.run_dir import tensors
+from estimator_kit.run_dir import modules, tensors
 from estimator_kit.run_dir.checkpoints import Checkpoints
 from estimator_kit.run_dir.directory import AVERAGE, Folder, RunDir
 
@@ -24,21 +24,26 @@ def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: i
         raise UserError(
             f"--last {last}: give it without --checkpoints, and at most the {len(trained)} that the run has."
         )
-    steps = sorted({run.choose(which).step for which in checkpoints or trained[-(last or 0) :]})
+    chosen = {each.step: each for each in map(run.pin, checkpoints or trained[-(last or 0) :])}
+    steps = sorted(chosen)
     if len(steps) < 2:
         raise UserError(f"Averaging needs at least two checkpoints, but got: {listing(steps)}.")
 
     sums: dict[str, np.ndarray] = {}
     for step in steps:
-        latest = dict(tensors.read(run.checkpoints.prefix(step), without_training_state=True))
+        latest = dict(tensors.read(chosen[step].prefix, without_training_state=True))
         for name, value in latest.items():
             if np.asarray(value).dtype.kind == "f":
                 sums[name] = sums.get(name, 0) + value.astype(np.float64)
     means = {name: (total / len(steps)).astype(latest[name].dtype) for name, total in sums.items()}
 
-    for stale in (run / AVERAGE, run.export_folder(AVERAGE), run / f"analysis/{AVERAGE}.json"):
-        files.remove(stale)
-    files.gfile.makedirs(run / AVERAGE)
-    tensors.write(Checkpoints(run / AVERAGE).prefix(steps[-1]), latest | means)
+    folder = Checkpoints(run / AVERAGE)
+    with files.scratch_beside(run / AVERAGE) as partial:
+        tensors.write(Checkpoints(partial).prefix(steps[-1]), latest | means)
+        modules.remove(run.export_folder(AVERAGE))
+        stale = [run / f"analysis/{AVERAGE}.{suffix}" for suffix in ("json", "csv")]
+        for path in stale + [path for paths in folder.paths().values() for path in paths]:
+            files.remove(path)
+        files.move(partial, run / AVERAGE, last=f"model.ckpt-{steps[-1]}.index")
     log.info("Averaged steps %s. Use it with: --checkpoint average", listing(steps, 20))
     return Result(steps[-1])

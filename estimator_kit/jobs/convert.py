@@ -38,14 +38,11 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
     prepared = data.prepare()
     if not prepared.splits:
         raise UserError(f"{data.name} does not list its examples, so they cannot be converted.")
-    partial = files.partial_name(folder)
-    try:
+    with files.scratch_beside(folder) as partial:
         files.write_json(os.path.join(partial, records.DESCRIPTION), records.describe(data, prepared))
         for split, source in prepared.splits.items():
             _write_split(source, os.path.join(partial, split))
         files.move(partial, folder)
-    finally:
-        files.remove(partial)
     kept = {key: value for key, value in data.plain(brief=True).items() if key in Data.model_fields and value}
     setting = yaml_text.dump({"class": "Records", "root": folder} | kept, one_line=True)
     log.info("Wrote %s. Read it with: --set %s", folder, shlex.quote(f"data={setting}"))

@@ -32,7 +32,7 @@ def evaluate(
         return Watcher(run, overrides, timeout).follow()
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
-    chosen = run.choose(checkpoint)
+    chosen = run.pin(checkpoint)
     record, _ = Steward(Experiment.reopen(run, overrides, chosen)).evaluator.score(chosen, split)
     log.info("%s", evaluations.describe(record))
     return Result(record.step, record.metrics, examples=record.examples, capped=record.capped)

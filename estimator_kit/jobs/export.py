@@ -17,7 +17,7 @@ def export(
 ) -> Result:
     """Writes a checkpoint as a TF-Hub module: to `output`, or to `export/hub/STEP` in the run."""
     run = RunDir(model_dir)
-    chosen = run.choose(checkpoint)
+    chosen = run.pin(checkpoint)
     exporter = Steward(Experiment.reopen(run, overrides, chosen)).exporter
     folder = exporter.export(chosen, absolute(os.fspath(output)).rstrip("/") if output else None)
     log.info("Exported step %d to %s", chosen.step, folder)

@@ -34,10 +34,10 @@ def init(name: str | None = None, *, output: Folder | None = None) -> Initialize
         raise UserError(f"No shipped config is called '{name}'. {suggest(name, shipped)}")
     target = absolute(os.fspath(output or "."))
     target = target if target.lower().endswith((".yaml", ".yml")) else os.path.join(target, source.name)
-    if files.gfile.exists(target):
+    if files.exists(target):
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")
     files.write(target, f"# yaml-language-server: $schema={SCHEMA}\n{_standalone(source)}".encode())
-    if not files.gfile.exists(beside := os.path.join(os.path.dirname(target), SCHEMA)):
+    if not files.exists(beside := os.path.join(os.path.dirname(target), SCHEMA)):
         files.write(beside, (SHIPPED / SCHEMA).read_bytes())
     log.info("Wrote %s. Train it with: estimator-kit train --config %s", target, os.path.relpath(target))
     return Initialized(target)

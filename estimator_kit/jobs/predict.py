@@ -49,7 +49,7 @@ def predict(
                     "A model with its own model_fn predicts alone: give one --model_dir and one --checkpoint."
                 )
             _require_harmless(target, source_path, [source_path], [])
-            chosen = experiment.run.choose(several(checkpoint)[0])
+            chosen = experiment.run.pin(several(checkpoint)[0])
             count = writers.write_table(target, predictions_of_own_model_fn(experiment, chosen, source_path))
             return _done(chosen.step, count, target)
 

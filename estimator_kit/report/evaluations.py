@@ -1,20 +1,16 @@
 """An evaluation, as a table for the terminal."""
 
-from collections.abc import Sequence
-
 from estimator_kit.report import terminal
-from estimator_kit.run_dir import decisions
 from estimator_kit.run_dir.records import Monitor, Record
 
 
-def describe(record: Record, history: Sequence[Record] = (), monitor: Monitor | None = None) -> str:
+def describe(record: Record, best: Record | None = None, monitor: Monitor | None = None) -> str:
     """The metrics, beside those of the best earlier record."""
     title = f"Step {record.step} on '{record.split}'"
     if record.examples is not None:
         title += f", {record.examples:,} examples"
     if record.capped:
         title += " (only a part: capped by evaluation.max_batches)"
-    best = decisions.best([each for each in history if each.step < record.step], monitor) if monitor else None
     if not (best and monitor):
         return terminal.table(title, ["metric", "value"], record.metrics.items())
     if monitor.improves(record, best):

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from estimator_kit import files
 from estimator_kit.errors import KitError
@@ -13,35 +13,36 @@ _WRITE_SECONDS = 5.0
 
 
 class LogFile(logging.Handler):
-    """Collects messages at once, but writes none before `open`: a failed start leaves a run untouched.
+    """Collects messages at once, but writes none before `open`, so that a failed start leaves a run untouched."""
 
-    A bucket cannot append, so the whole file is written each time.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, require_lock: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        self._require_lock = require_lock
         self._path: str | None = None
-        self._text = bytearray()
-        self._written = 0.0
+        self._unwritten: list[str] = []
+        self._written_at = 0.0
 
     def open(self, path: str) -> None:
-        if self._path is None:
-            self._text[:0] = files.read_bytes(path) if files.gfile.exists(path) else b""
-            self._path = path
+        self._path = path
         self.flush()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._text += f"{self.format(record)}\n".encode(errors="replace")
-        if time.monotonic() - self._written > _WRITE_SECONDS:
+        self._unwritten.append(f"{self.format(record)}\n")
+        if time.monotonic() - self._written_at > _WRITE_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        if self._path:
-            self._written = time.monotonic()
-            # On a full disk, the checkpoint's failure is the one to report.
-            with contextlib.suppress(files.StorageError, KitError):
-                files.write(self._path, bytes(self._text))
+        if not (self._path and self._unwritten):
+            return
+        self._written_at = time.monotonic()
+        # On a full disk, the checkpoint's failure is the one to report. The lines wait for the next attempt.
+        with contextlib.suppress(KitError), files.writing(self._path):
+            self._require_lock()
+            count = len(self._unwritten)
+            with files.gfile.GFile(self._path, "ab") as file:
+                file.write("".join(self._unwritten[:count]).encode(errors="replace"))
+            del self._unwritten[:count]
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator["LogFile"]:
@@ -49,7 +50,7 @@ class LogFile(logging.Handler):
         try:
             yield self
         except KitError as error:
-            self._text += f"{error}\n".encode(errors="replace")
+            self._unwritten.append(f"{error}\n")
             raise
         finally:
             log.removeHandler(self)

@@ -40,9 +40,10 @@ def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
         for each in sections
     ]
     if plain:
-        files.write_json(run / f"details/{step}.json", plain)
+        files.retried(files.write_json)(run / f"details/{step}.json", plain)
 
 
+@files.retried
 def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
     title = escape(os.path.basename(run.path))
     parts = [f"<h1>{title}</h1>"]
@@ -62,7 +63,7 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
         ]
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
-    if files.gfile.exists(path := run / "warm_start.json"):
+    if files.exists(path := run / "warm_start.json"):
         parts += ["<h2>Warm start</h2>", f"<pre>{escape(warm_starts.describe(files.read_json(path)))}</pre>"]
     parts += ["<h2>Config</h2>", f"<pre>{escape(files.read_text(run.config_file))}</pre>"]
     parts.append(_table(["package", "version"], run.manifest()["versions"].items()))

@@ -5,13 +5,14 @@ import os
 import re
 
 from estimator_kit import files
-from estimator_kit.errors import UserError
 from estimator_kit.run_dir.records import Checkpoint
 
-_FILE = re.compile(r"model\.ckpt-(\d+)(_temp(_\w+)?|\.(index|json|meta|data-\d+-of-\d+)(\.tempstate\d+)?)")
+FILE = r"model\.ckpt-(\d+)(_temp(_\w+)?|\.(index|json|data-\d+-of-\d+)(\.tempstate\d+)?)"
 
 
 class Checkpoints:
+    """The kit writes a checkpoint's `.json` note first and removes it last, so the note marks the files as its own."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
@@ -19,23 +20,31 @@ class Checkpoints:
         return os.path.join(self._folder, f"model.ckpt-{step}")
 
     def steps(self) -> list[int]:
-        return sorted(step for step, names in self.files().items() if any(name.endswith(".index") for name in names))
+        return sorted(step for step, paths in self.paths().items() if paths[0].endswith(".index"))
 
-    def files(self) -> dict[int, list[str]]:
-        """The paths that belong to each step, whole or not, with the index first."""
+    @files.retried
+    def paths(self) -> dict[int, list[str]]:
+        """Returns the files of each step, complete or not: the index first and the note last."""
         found: dict[int, list[str]] = {}
-        for name in sorted(files.names_in(self._folder), key=lambda name: not name.endswith(".index")):
-            if match := _FILE.fullmatch(name):
+        for name in sorted(
+            files.names_in(self._folder), key=lambda name: name.endswith("json") - name.endswith("index")
+        ):
+            if match := re.fullmatch(FILE, name):
                 found.setdefault(int(match[1]), []).append(os.path.join(self._folder, name))
         return found
 
-    def note(self, step: int) -> Checkpoint:
-        """A checkpoint without a readable note, such as one that stock Estimator saved, is unscheduled."""
-        try:
-            return Checkpoint(**files.read_json(f"{self.prefix(step)}.json"))
-        except UserError:
-            return Checkpoint(step)
+    @files.retried
+    def is_own(self, step: int) -> bool:
+        return files.exists(f"{self.prefix(step)}.json")
 
+    @files.retried
+    def note(self, step: int) -> Checkpoint:
+        """Reads a checkpoint's note. One that has none, such as stock Estimator's, is unscheduled."""
+        path = f"{self.prefix(step)}.json"
+        found = files.read_mapping(path)
+        return Checkpoint(**found) if found else Checkpoint(step, scheduled=files.exists(path))
+
+    @files.retried
     def write_note(self, checkpoint: Checkpoint) -> None:
         files.write_json(f"{self.prefix(checkpoint.step)}.json", dataclasses.asdict(checkpoint))
 
@@ -44,10 +53,13 @@ class Checkpoints:
         if not (note := self.note(step)).scheduled:
             self.write_note(dataclasses.replace(note, scheduled=True))
 
+    @files.retried
     def remove(self, step: int) -> None:
-        for path in self.files().get(step, ()):
+        """Removes a checkpoint, if the kit wrote it."""
+        for path in self.paths().get(step, ()) if self.is_own(step) else ():
             files.remove(path)
 
+    @files.retried
     def write_index(self) -> None:
         """Rewrites the `checkpoint` file, from which Estimator learns what to restore."""
         names = [os.path.basename(self.prefix(step)) for step in self.steps()]
@@ -56,5 +68,5 @@ class Checkpoints:
         path = os.path.join(self._folder, "checkpoint")
         if not text:
             files.remove(path)
-        elif not files.gfile.exists(path) or files.read_bytes(path) != text.encode():
+        elif not files.exists(path) or files.read_bytes(path) != text.encode():
             files.write(path, text)

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from estimator_kit import files
 from estimator_kit.errors import KitError, UserError
@@ -18,20 +18,26 @@ LEASE_SECONDS = 30.0
 log = logging.getLogger(__name__)
 
 
-def trainer_lock(folder: str) -> contextlib.AbstractContextManager[None]:
+class LockLost(KitError):
+    """Another trainer took over the run directory while this one was stalled."""
+
+
+def trainer_lock(folder: str) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    """Holds the run directory. Yields a function that raises `LockLost` if it is no longer held."""
     return _system_lock(folder) if files.is_local(folder) else _lease(folder)
 
 
+@files.retried
 def has_trainer(folder: str) -> bool:
     """Whether a live trainer holds the directory."""
     path = os.path.join(folder, LOCK_FILE)
     try:
-        age = time.time() - files.gfile.stat(path).mtime_nsec / 1e9
-    except files.StorageError:
+        age = files.age(path)
+    except files.Missing:
         return False
     if not files.is_local(folder):
         return age < LEASE_SECONDS
-    with open(path, "rb") as file:
+    with files.reading(path), open(path, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -44,7 +50,7 @@ def _taken(folder: str) -> UserError:
 
 
 @contextlib.contextmanager
-def _system_lock(folder: str) -> Iterator[None]:
+def _system_lock(folder: str) -> Iterator[Callable[[], None]]:
     """The operating system releases it when the process ends, however it ends."""
     try:
         os.makedirs(folder, exist_ok=True)
@@ -59,18 +65,19 @@ def _system_lock(folder: str) -> Iterator[None]:
             time.sleep(0.02)
         else:
             raise _taken(folder)
-        yield
+        yield lambda: None
     finally:
         os.close(descriptor)
 
 
 @contextlib.contextmanager
-def _lease(folder: str) -> Iterator[None]:
+def _lease(folder: str) -> Iterator[Callable[[], None]]:
     """A file that its holder keeps rewriting. It has expired if it stays the same, so clocks need not agree."""
     path, owner = os.path.join(folder, LOCK_FILE), f"{socket.gethostname()} {uuid.uuid4().hex}"
 
+    @files.retried
     def holder() -> str:
-        return files.read_text(path) if files.gfile.exists(path) else ""
+        return files.read_text(path) if files.exists(path) else ""
 
     if seen := holder():
         log.info("Waiting up to %d s to see whether the trainer that held %s is alive.", LEASE_SECONDS, folder)
@@ -86,16 +93,23 @@ def _lease(folder: str) -> Iterator[None]:
 
     released = threading.Event()
 
+    def require_held() -> None:
+        if not holder().startswith(owner):
+            raise LockLost(f"Another trainer took over {folder} while this one was stalled, so this one stops.")
+
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 6):
-            with contextlib.suppress(files.StorageError, KitError):  # the next attempt is still in time
+            with contextlib.suppress(KitError):  # after a storage error, the next attempt is still in time
+                require_held()
                 files.write(path, f"{owner} {time.time()}")
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield
+        yield require_held
     finally:
         released.set()
         renewer.join()
-        files.remove(path)
+        with contextlib.suppress(KitError):
+            require_held()
+            files.remove(path)

@@ -3,10 +3,9 @@
 import contextlib
 import logging
 import os
-import time
 
 from estimator_kit import files
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, listing
 from estimator_kit.run_dir import tensors
 from estimator_kit.run_dir.directory import RunDir, unused_path
 
@@ -18,7 +17,7 @@ _ABANDONED_SECONDS = 600
 def find_resume_step(run: RunDir) -> tuple[int | None, dict[int, str]]:
     """The newest whole checkpoint, or None for a new run; and what is wrong with the newer ones."""
     damaged = {}
-    for step, paths in sorted(run.checkpoints.files().items(), reverse=True):
+    for step, paths in sorted(run.checkpoints.paths().items(), reverse=True):
         if not paths[0].endswith(".index"):
             if step in run.steps_in("evals") or f'-{step}"' in _index_text(run):  # else a save that was cut short
                 damaged[step] = "its .index file is missing"
@@ -37,30 +36,36 @@ def find_resume_step(run: RunDir) -> tuple[int | None, dict[int, str]]:
 
 def recover(run: RunDir, step: int | None, damaged: dict[int, str]) -> None:
     """Sets aside whatever is newer than the checkpoint to resume from, and removes unfinished files."""
-    newer = [
-        path
-        for folder in ("evals", "details", "analysis", "export/hub")
-        for later, path in run.steps_in(folder).items()
-        if step is not None and later > step
-    ]
+    results = [run.steps_in(folder) for folder in ("evals", "details", "analysis")] + [run.steps_in("export/hub", "")]
+    newer = [path for paths in results for later, path in paths.items() if step is not None and later > step]
     if damaged or newer:
-        aside = unused_path(run / "set_aside/attempt")
         run.mark_done(False)
-        for path in newer + [path for bad in damaged for path in run.checkpoints.files()[bad]]:
-            files.move(path, aside + path.removeprefix(run.path))
+        aside = set_aside(run, newer + [path for bad in damaged for path in run.checkpoints.paths()[bad]])
         for bad, problem in damaged.items():
             log.warning("The checkpoint of step %d is damaged (%s).", bad, problem)
         log.warning("Going back to step %s. What is newer was set aside in %s.", step, aside)
-    for unfinished in run.checkpoints.files().keys() - set(run.checkpoints.steps()):
+    for unfinished in run.checkpoints.paths().keys() - set(run.checkpoints.steps()):
         run.checkpoints.remove(unfinished)
+    in_the_way = [path for later, paths in run.checkpoints.paths().items() if later > (step or 0) for path in paths]
+    if in_the_way:
+        log.warning("Moved %s, which the kit did not write, to %s.", listing(in_the_way), set_aside(run, in_the_way))
     for folder in (run.path, run / "evals", run / "details", run / "export/hub"):
-        for path in (os.path.join(folder, name) for name in files.names_in(folder) if name.startswith(files.PARTIAL)):
-            with contextlib.suppress(files.StorageError):
-                if time.time() - files.gfile.stat(path).mtime_nsec / 1e9 > _ABANDONED_SECONDS:
+        for path in (os.path.join(folder, name) for name in files.names_in(folder) if files.PARTIAL.fullmatch(name)):
+            with contextlib.suppress(UserError):
+                if files.age(path) > _ABANDONED_SECONDS:
                     files.remove(path)
     run.checkpoints.write_index()
 
 
+def set_aside(run: RunDir, paths: list[str]) -> str:
+    """Moves files of the run into a new folder below `set_aside/`, and returns it."""
+    folder = unused_path(run / "set_aside/attempt")
+    for path in paths:
+        files.retried(files.move)(path, folder + path.removeprefix(run.path))
+    return folder
+
+
+@files.retried
 def _index_text(run: RunDir) -> str:
     path = os.path.join(run.path, "checkpoint")
-    return files.read_bytes(path).decode(errors="replace") if files.gfile.exists(path) else ""
+    return files.read_bytes(path).decode(errors="replace") if files.exists(path) else ""

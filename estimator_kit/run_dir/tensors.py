@@ -1,6 +1,8 @@
 """Reads and writes checkpoints as NumPy arrays."""
 
 import contextlib
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
+from estimator_kit.compat.paths import literal_prefix
 from estimator_kit.errors import UserError, listing
 
 AVERAGE = "/moving_average"
@@ -16,7 +19,12 @@ AVERAGE = "/moving_average"
 TRAINING_STATE = "training/"
 """Starts the names of optimiser slots and the like."""
 _UNREADABLE = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
-"""How TensorFlow's checkpoint reader reports damage."""
+_CORRUPTION = re.compile(
+    r"checksum|corrupt|sstable|less bytes|truncated|not parseable|bad (block|entry)|invalid (size|tensorshape)|"
+    r"no such file|failed to find|not found|end of file|eof reached|does not exist",
+    re.IGNORECASE,
+)
+"""TensorFlow's checkpoint reader gives all its errors one type, so only their words tell damage from an outage."""
 
 
 class DamagedCheckpoint(UserError):
@@ -30,13 +38,16 @@ def explaining_damage(prefix: str) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        raise DamagedCheckpoint(prefix, files.reason(error)) from None
+        reason = files.reason(error)
+        if _CORRUPTION.search(reason.replace(literal_prefix(prefix), "")):
+            raise DamagedCheckpoint(prefix, reason) from None
+        raise files.StorageFailure(f"Cannot read the checkpoint {prefix}: {reason}.") from None
 
 
 @contextlib.contextmanager
 def opened(prefix: str) -> Iterator[Any]:
     with explaining_damage(prefix):
-        yield tf.compat.v1.train.NewCheckpointReader(prefix)
+        yield tf.compat.v1.train.NewCheckpointReader(literal_prefix(prefix))
 
 
 def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[str, np.ndarray]]:
@@ -47,14 +58,30 @@ def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[st
                 yield name, reader.get_tensor(name)
 
 
+@files.retried
 def damage(prefix: str) -> str | None:
-    """What is wrong with a checkpoint's files, if anything."""
+    """Returns what is wrong with a checkpoint's files, if anything.
+
+    Damage counts as proven only if the reader fails again after plain reads of all the files have worked.
+    """
+    if _first_problem(prefix) is None:
+        return None
+    folder, stem = os.path.split(prefix)
+    for name in files.names_in(folder):
+        if name.startswith(f"{stem}."):
+            with contextlib.suppress(files.Missing):
+                files.digest(os.path.join(folder, name))
+    return _first_problem(prefix)
+
+
+def _first_problem(prefix: str) -> str | None:
     try:
         return None if "global_step" in [name for name, _ in read(prefix)] else "it holds no step"
     except DamagedCheckpoint as error:
         return error.reason
 
 
+@files.retried
 def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
     """The network's weights by name, each from its moving average if it has one."""
     with opened(prefix) as reader:
@@ -79,12 +106,12 @@ def weights_for(variables: dict[str, tf.Variable], prefix: str, without: tuple[s
 
 def write(prefix: str, arrays: dict[str, np.ndarray]) -> None:
     """Writes an ordinary name-based checkpoint."""
-    names, values = list(arrays), list(arrays.values())
-    eagerly(
-        lambda: tf.raw_ops.SaveV2(
-            prefix=prefix,
-            tensor_names=names,
-            shape_and_slices=[""] * len(names),
-            tensors=list(map(tf.constant, values)),
-        )
-    )
+    names = list(arrays)
+
+    def save() -> None:
+        values = list(map(tf.constant, arrays.values()))
+        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=values)
+
+    files.make_folder(os.path.dirname(prefix))
+    with files.writing(prefix):
+        eagerly(save)

@@ -16,8 +16,8 @@ from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.checkpoints import OBJECT_GRAPH, variable_names
 from estimator_kit.errors import UserError
-from estimator_kit.run_dir import tensors
-from estimator_kit.run_dir.directory import AVERAGE, MODULE_DESCRIPTION, MODULE_MARKER, RunDir
+from estimator_kit.run_dir import modules, tensors
+from estimator_kit.run_dir.directory import AVERAGE, RunDir
 
 _TRAINING_STATE = re.compile(
     rf"{tensors.TRAINING_STATE}.*|global_step|save_counter|.*OPTIMIZER_SLOT.*|optimizer/.*|beta\d_power(_\d+)?|"
@@ -55,8 +55,8 @@ def open_weights(path: str) -> Stored:
     for candidate in (path, os.path.join(path, "model.safetensors")):
         if candidate.lower().endswith(".safetensors") and files.gfile.exists(candidate):
             return _safetensors(candidate, candidate)
-    if files.gfile.exists(os.path.join(path, MODULE_MARKER)):
-        return _checkpoint(os.path.join(path, "variables/variables"), os.path.join(path, MODULE_DESCRIPTION))
+    if modules.is_complete(path):
+        return _checkpoint(os.path.join(path, "variables/variables"), os.path.join(path, modules.DESCRIPTION))
     return _checkpoint(_find_prefix(path))
 
 

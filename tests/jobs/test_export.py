@@ -74,7 +74,7 @@ def test_written_masks_score_what_evaluate_reports(trained, tmp_path):
 
 def test_outputs_never_replace_other_files(trained):
     root, result = trained
-    with pytest.raises(UserError, match="holds other files"):
+    with pytest.raises(UserError, match="did not write"):
         kit.export(result.model_dir, output=root)
     for folder in ("images", "masks"):
         with pytest.raises(UserError, match="could replace"):

@@ -153,7 +153,7 @@ def test_dry_run_and_fresh(run):
 @pytest.mark.parametrize("fresh", [False, True])
 def test_a_folder_that_is_no_run_keeps_its_files(tmp_path, fresh):
     before = config_file(tmp_path).read_text()
-    with pytest.raises(UserError, match="would replace its config.yaml"):
+    with pytest.raises(UserError, match="could replace its config.yaml"):
         train(tmp_path, fresh=fresh)
     assert (tmp_path / "config.yaml").read_text() == before
 

@@ -37,7 +37,7 @@ def test_a_killed_evaluator_carries_on_and_exports_every_checkpoint(run):
     with pytest.raises(UserError, match="must score what the trainer"):
         kit.evaluate(run, watch=True, overrides=["data.shift=1"])
     kit.evaluate(run, watch=True)
-    assert [record.step for record in records(run)] == [5, 10, 15] == list(RunDir(run).steps_in("export/hub"))
+    assert [record.step for record in records(run)] == [5, 10, 15] == RunDir(run).exported_steps()
     assert (run / "evals/5.json").stat().st_mtime_ns == written
 
 

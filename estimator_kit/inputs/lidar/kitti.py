@@ -67,7 +67,7 @@ class Kitti(RootedData):
 
     def open(self, path: str, facts: Facts) -> Source:
         """A root, a folder such as `testing/`, a folder of point files, or some of those files."""
-        is_above = files.gfile.isdir(path) and not any(each.lower().endswith(".bin") for each in folders.visible(path))
+        is_above = files.is_folder(path) and not any(each.lower().endswith(".bin") for each in folders.visible(path))
         return self._source(_frames_in(path) if is_above else _frames_of(folders.inputs_at(path, (".bin",))), {})
 
     def labels_near(self, paths: Sequence[str]) -> list[str]:
@@ -78,7 +78,7 @@ class Kitti(RootedData):
     def _source(self, by_id: dict[str, _Frame], labels: dict[str, list[kitti_files.Label]]) -> Source:
         ids, frames = list(by_id), list(by_id.values())
         for frame in frames:
-            if not files.gfile.exists(frame.calibration):
+            if not files.exists(frame.calibration):
                 raise UserError(
                     f"{frame.points} has no calibration, which tells what the camera sees and where boxes are. "
                     f"Add {frame.calibration}."

@@ -74,7 +74,7 @@ class ImageMasks(RootedData):
             if all(map(shards.is_shard, paths)):
                 sharded[split] = self._from_shards(paths)
                 continue
-            parts = [layout.pairs(path) if files.gfile.isdir(path) else listed(path, everything()) for path in paths]
+            parts = [layout.pairs(path) if files.is_folder(path) else listed(path, everything()) for path in paths]
             folders.by_id((name, pair.image) for part in parts for name, pair in part.items())
             pairs = {name: pair for part in parts for name, pair in part.items()}
             is_for_prediction = split == "test" and not self.splits and all(pair.missing for pair in pairs.values())
@@ -89,7 +89,7 @@ class ImageMasks(RootedData):
     def open(self, path: str, facts: Facts) -> Source:
         if all(map(shards.is_shard, paths := folders.inputs_at(path))):
             return self._from_shards(paths)
-        if files.gfile.isdir(path) and any(
+        if files.is_folder(path) and any(
             folders.child(each, self.images) for each in [path, *folders.subfolders(path)]
         ):
             pairs = Layout(self.images, self.masks).pairs(path)

@@ -86,6 +86,6 @@ def _mask_files(folder: str) -> dict[str, list]:
 
 def _runs(path: str) -> dict[str, list]:
     rows = defaultdict(list)
-    for line in tables.read_columns(path, ["id", "rle_mask"]) if files.gfile.exists(path) else ():
+    for line in tables.read_columns(path, ["id", "rle_mask"]) if files.exists(path) else ():
         rows[line.cells[0]].append(line)
     return rows

@@ -71,7 +71,7 @@ class Captions(RootedData):
         if path.lower().endswith(".txt"):
             texts = [text.strip() for _, text in tables.read_lines(path)]
             return Source(texts, lambda number: {"caption": texts[number]}, [path])
-        if files.gfile.isdir(path):
+        if files.is_folder(path):
             table = _captions_in(path)
             paths = [table] if table else [each for each in folders.visible(path) if each.endswith(shards.SUFFIXES)]
         else:
@@ -126,7 +126,7 @@ class Captions(RootedData):
         coco = _COCO.fullmatch(os.path.basename(table))
         below = [folders.child(root, name) for name in ([coco[1]] if coco else []) + ["images"]]
         choices = [os.path.dirname(table), root, *filter(None, below)]
-        return next((each for each in choices if files.gfile.exists(_path(each, first_name))), choices[0])
+        return next((each for each in choices if files.exists(_path(each, first_name))), choices[0])
 
 
 def _captions_in(folder: str) -> str | None:
@@ -145,7 +145,7 @@ def _pair(row: tables.Line, folder: str) -> _Pair:
     name, caption, *label = row.cells
     if not (name and caption):
         raise UserError(f"{row.place}: the {'caption' if name else 'image'} is empty. Fill it in, or remove the row.")
-    if "\0" in name or not files.gfile.exists(path := _path(folder, name)):
+    if "\0" in name or not files.exists(path := _path(folder, name)):
         raise UserError(f"{row.place}: there is no image {name} in {folder}. Correct it, or set data.images.")
     return _Pair(row.place, path, caption, *label)
 

@@ -1,16 +1,19 @@
 """A TF-Hub module as a frozen feature extractor."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.compat.paths import literal
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.source import Source, fingerprints
 from estimator_kit.model_fns.front import FEATURES, Front
 from estimator_kit.networks.convolution import as_pair
 from estimator_kit.networks.pooling import pool_to
-from estimator_kit.run_dir.directory import MODULE_DESCRIPTION, MODULE_MARKER, RunDir
+from estimator_kit.run_dir import modules
+from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.transforms.base import Tensors
 from estimator_kit.warm_start.sources import resolve_module
 
@@ -26,7 +29,7 @@ class FrozenModule(Front):
     def __init__(self, options: "LinearEval", shape: tf.TensorShape) -> None:
         self._options, self._shape = options, shape
         folder = _module_folder(options.hub_module)
-        if files.gfile.exists(os.path.join(folder, MODULE_DESCRIPTION)) == bool(options.input_range):
+        if ("config" in modules.description(folder)) == bool(options.input_range):
             raise UserError(
                 f"model.input_range: {folder} is the kit's own, and takes raw pixels. Remove the key."
                 if options.input_range
@@ -38,7 +41,9 @@ class FrozenModule(Front):
             if name.startswith(("saved_model", "variables"))
         ]
         self.fingerprint = fingerprints({"": Source([], lambda number: {}, paths)}, lambda source: [])[""]
-        self.tracked = tf.saved_model.load(folder, tags=[] if files.gfile.exists(f"{folder}/tfhub_module.pb") else None)
+        self.tracked = tf.saved_model.load(
+            literal(folder), tags=[] if files.exists(f"{folder}/tfhub_module.pb") else None
+        )
         self._call = self._find_function()
         try:
             found = self._endpoints(tf.zeros([2, *shape[-3:]]))
@@ -52,6 +57,8 @@ class FrozenModule(Front):
         for name in options.endpoints:
             if name not in usable:
                 raise UserError(f"model.endpoints: the module has no endpoint '{name}'. {suggest(name, usable)}")
+        if not usable:
+            raise UserError(f"model.hub_module returns no vectors or feature maps, only {listing(found)}.")
         self._shapes = {name: usable[name] for name in options.endpoints or sorted(usable.keys() - {"probabilities"})}
 
     def __call__(self, batch: Tensors) -> Tensors:
@@ -69,7 +76,17 @@ class FrozenModule(Front):
     def _endpoints(self, images: tf.Tensor) -> Tensors:
         low, high = self._options.input_range or (0, 255)
         outputs = self._call(images * ((high - low) / 255) + low)
-        return dict(outputs) if isinstance(outputs, dict) else {"default": outputs}
+        if isinstance(outputs, list | tuple) and not hasattr(outputs, "_asdict"):
+            outputs = {f"output_{index}": each for index, each in enumerate(outputs)}
+        named = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
+        if not isinstance(named, Mapping):
+            return {"default": outputs}
+        nested = {name: tf.nest.flatten(each) for name, each in named.items()}
+        return {
+            name if len(parts) == 1 else f"{name}_{index}": part
+            for name, parts in nested.items()
+            for index, part in enumerate(parts)
+        }
 
     def _find_function(self) -> Any:
         wanted, signatures = self._options.signature, self.tracked.signatures
@@ -82,13 +99,13 @@ class FrozenModule(Front):
 
 
 def _module_folder(handle: str) -> str:
+    if handle.startswith(("http://", "https://")):
+        return resolve_module(handle)
     if (run := RunDir(handle)).exists():
-        name = run.choose("best").name
-        exported = [step for step in run.steps_in("export/hub") if run.is_exported(step)]
+        name, exported = run.choose("best").name, run.exported_steps()
         if not exported:
             raise UserError(f"model.hub_module: {handle} has no export. Run: estimator-kit export --model_dir {handle}")
         return run.export_folder(name if run.is_exported(name) else exported[-1])
-    folder = handle if files.is_local(handle) else resolve_module(handle)
-    if not files.gfile.exists(os.path.join(folder, MODULE_MARKER)):
+    if not modules.is_complete(handle):
         raise UserError(f"model.hub_module: {handle} is neither a module's folder nor a run directory.")
-    return folder
+    return handle
