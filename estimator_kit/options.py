@@ -2,6 +2,7 @@
 
 import os
 import re
+import typing
 from collections import defaultdict
 from typing import Annotated, Any, ClassVar, Self
 
@@ -72,6 +73,9 @@ class Options(BaseModel):
         if not isinstance(value, dict):
             raise invalid([((), f"expected keys and values, got {value!r}.")])
         given = {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        given |= {
+            name: each for name in cls.model_fields if (each := cls._completed(name, given.get(name))) is not None
+        }
         problems = cls._settle_rivals(given, getattr(value, "ranks", {}))
         try:
             options = handler(given)
@@ -81,6 +85,20 @@ class Options(BaseModel):
         if problems:
             raise invalid(problems)
         return options
+
+    @classmethod
+    def _completed(cls, name: str, value: Any) -> Any:
+        """Completes a key that chooses a class: its default may be a name, and options alone keep that class."""
+        field = cls.model_fields[name]
+        if not any(hasattr(each, "kind") for each in (field.annotation, *typing.get_args(field.annotation))):
+            return value
+        default = field.default.plain() if isinstance(field.default, Options) else field.default
+        if value is None:
+            return default if isinstance(field.default, str | dict | list) and default else None
+        default = {"class": default} if isinstance(default, str) else default
+        if isinstance(value, dict) and "class" not in value and isinstance(default, dict):
+            return {key: default[key] for key in _given_keys(field.default, default)} | value
+        return value
 
     def conflicts(self) -> dict[str, str]:
         """Override to refuse combinations of values: a message for each key at fault."""
@@ -122,6 +140,10 @@ class Options(BaseModel):
         """The options as YAML holds them, defaults included. `brief` keeps a bare class name bare."""
         values = {name: as_plain(getattr(self, name), brief) for name in type(self).model_fields}
         return {name: value for name, value in values.items() if value is not None}
+
+
+def _given_keys(options: Any, plain: dict[str, Any]) -> list[str]:
+    return [key for key in plain if key == "class" or key in getattr(options, "model_fields_set", plain)]
 
 
 def given_only(value: Any, plain: Any) -> Any:

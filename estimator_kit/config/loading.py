@@ -9,8 +9,9 @@ from estimator_kit.errors import UserError, raise_all
 from estimator_kit.options import as_list
 
 
-def load_config(source: ConfigSource, overrides: Overrides = ()) -> Config:
-    settings, problems = read_layers(source, overrides)
+def load_config(source: ConfigSource, overrides: Overrides = (), name: str = "config") -> Config:
+    """Reads and checks a config. `name` is what messages call a source that is a mapping."""
+    settings, problems = read_layers(source, overrides, name)
     for name in as_list(settings.get("imports") or []):
         try:
             importing.import_module(str(name))

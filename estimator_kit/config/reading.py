@@ -1,5 +1,6 @@
 """Reads and merges YAML files, remembering the file and line of every key. It never loads TensorFlow."""
 
+import enum
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -15,11 +16,11 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 MAX_FILES = 64
 
 
-def read_layers(source: ConfigSource, overrides: Overrides = ()) -> tuple[Layered, list[str]]:
+def read_layers(source: ConfigSource, overrides: Overrides = (), name: str = "config") -> tuple[Layered, list[str]]:
     """The merged settings, and any problems that leave them readable."""
     problems: list[str] = []
     if isinstance(source, Mapping):
-        settings = parse(dump(_plain(source)).encode(), "config", problems, lines=False)
+        settings = parse(dump(_plain(source)).encode(), name, problems, lines=False)
         layers = _with_bases(settings, "", [], problems)
     else:
         layers = _read_file(os.fspath(source), [], problems)
@@ -124,7 +125,15 @@ def _set(settings: Any, path: list[str], value: Any, origin: str, rank: int) -> 
 def _plain(value: Any) -> Any:
     """A Python caller's value in the types that YAML has."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if type(value) not in (bool, int, float, str, type(None)):
+        raise UserError(f"A config holds numbers, text, lists and mappings, not {value!r}.")
+    return value

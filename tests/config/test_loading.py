@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given
@@ -115,3 +116,25 @@ def test_two_modules_cannot_take_one_name():
     adam = registry.lookup("optimizer", "Adam")
     with pytest.raises(UserError, match="both register"):
         kit.register(type("Adam", (adam,), {"__module__": "elsewhere"}))
+
+
+def test_options_without_a_class_keep_the_default_class(load):
+    config = load(BASE, "optimizer.weight_decay=0.1", "model.encoder.width=8", "model.decoder.convolutions=2")
+    assert (config.optimizer.name, config.optimizer.weight_decay) == ("AdamW", 0.1)
+    assert (config.model.encoder.depth, config.model.encoder.width, config.model.decoder.name) == (18, 8, "Unet")
+
+
+def test_a_users_default_may_be_the_name_of_a_class():
+    class WithEncoder(kit.Model):
+        encoder: kit.Encoder = "resnet34"
+
+    assert WithEncoder.model_validate({}).encoder.depth == 34
+    assert WithEncoder.model_validate({"encoder": {"width": 8}}).encoder.depth == 34
+
+
+def test_overrides_take_numpy_values():
+    overrides = {"learning_rate.base": np.float64(0.25), "batch_size": np.int64(4), "update.freeze": np.array(["a"])}
+    config = load_config(TOY | {"seed": np.int32(3)}, overrides)
+    assert (config.learning_rate.base, config.batch_size, config.update.freeze, config.seed) == (0.25, 4, ["a"], 3)
+    with pytest.raises(UserError, match="numbers, text, lists and mappings"):
+        load_config(TOY, {"seed": object()})
