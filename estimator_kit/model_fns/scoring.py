@@ -19,7 +19,7 @@ from estimator_kit.transforms.base import FRAMES, Chain, Tensors
 if TYPE_CHECKING:
     from estimator_kit.model_fns.base import Model
 
-_PREDICTION, _TOTAL, _WEIGHT, _OUTPUT = "prediction/", "total/", "weight/", "output/"
+_PREDICTION, _TOTAL, _WEIGHT, _OUTPUT, _FIELD = "prediction/", "total/", "weight/", "output/", "field/"
 
 
 def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
@@ -28,8 +28,26 @@ def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: boo
     if not with_losses:
         return rows
     if model.compares_examples:
-        return rows | _prefixed(_OUTPUT, outputs)
+        model.losses(outputs, read := _Watched(batch))
+        named = outputs if isinstance(outputs, dict) else {"": outputs}
+        return (
+            rows
+            | _prefixed(_OUTPUT, named)
+            | {_FIELD + name: batch[name] for name in sorted(read.names | (batch.keys() & model.targets))}
+        )
     return rows | _loss_rows(model, outputs, batch)
+
+
+class _Watched(dict[str, Any]):
+    """A batch that notes which fields are read, so that only those are kept for a whole split."""
+
+    def __init__(self, batch: Tensors) -> None:
+        super().__init__(batch)
+        self.names: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.names.add(name)
+        return super().__getitem__(name)
 
 
 def _loss_rows(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
@@ -99,7 +117,8 @@ class Scorer:
             for metric in (*self.metrics, self._samples):
                 metric.update(example, decided)
             if self._model.compares_examples:
-                self._outputs[number] = {name: values[place] for name, values in _with_prefix(_OUTPUT, rows).items()}
+                kept = (name for name in rows if name.startswith((_OUTPUT, _FIELD)))
+                self._outputs[number] = {name: rows[name][place].copy() for name in kept}
 
     def losses(self) -> dict[str, float]:
         sums = self._compare_in_groups() if self._outputs else self._sums
@@ -123,9 +142,12 @@ class Scorer:
     def _compare_in_groups(self) -> dict[str, float]:
         outputs = [self._outputs[number] for number in sorted(self._outputs)]
         specs = {name: tf.TensorSpec([None, *value.shape], value.dtype) for name, value in outputs[0].items()}
-        self._group_losses = self._group_losses or host_function(
-            lambda group: _loss_rows(self._model, group, {}), specs
-        )
+
+        def losses(group: Tensors) -> Tensors:
+            named = _with_prefix(_OUTPUT, group)
+            return _loss_rows(self._model, named.get("", named), _with_prefix(_FIELD, group))
+
+        self._group_losses = self._group_losses or host_function(losses, specs)
         sums: dict[str, float] = defaultdict(float)
         for start in range(0, len(outputs), self._group_size):
             group = outputs[start : start + self._group_size]
