@@ -1,10 +1,13 @@
 """Imports the user's own code, which a config names by module or by file."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -13,9 +16,28 @@ from pydantic import AfterValidator
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.options import absolute
 
+_refused_for: ContextVar[str] = ContextVar("refused_for", default="")
+
+
+@contextlib.contextmanager
+def refused(source: str) -> Iterator[None]:
+    """Makes `import_module` an error, while settings from the untrusted `source` are checked."""
+    token = _refused_for.set(source)
+    try:
+        yield
+    finally:
+        _refused_for.reset(token)
+
+
+def import_all(names: Iterable[str] | str) -> None:
+    for name in [names] if isinstance(names, str | os.PathLike) else names:
+        import_module(str(name))
+
 
 def import_module(name: str) -> ModuleType:
     """Imports `package.module`, also from the working directory, or the file `path/to/module.py`."""
+    if source := _refused_for.get():
+        raise UserError(f"{source} names the code {name}. A module is data, so that is not run.")
     importlib.import_module("estimator_kit.compat")  # before the user's code loads TensorFlow
     folder, module = os.getcwd(), name
     if name.endswith(".py"):

@@ -1,0 +1,67 @@
+"""Paths in saved settings: left out of what gets shared, and followed when a project moves."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+_PATH = re.compile(r"(?!hf://)(/|\w+://)[^/]")
+
+
+def map_text(function: Callable[[str], Any], value: Any) -> Any:
+    """Applies a function to every string value in nested lists and mappings."""
+    if isinstance(value, dict):
+        return {key: map_text(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_text(function, item) for item in value]
+    return function(value) if isinstance(value, str) else value
+
+
+def without_folders(settings: Any) -> Any:
+    """Cuts every absolute path and URL down to its last name, since folders tell who and where the user is."""
+
+    def cut(text: str) -> str:
+        return PurePath(text.partition("?")[0]).name if _PATH.match(text) or text.startswith("file://") else text
+
+    return map_text(cut, settings)
+
+
+def without_local_folders(text: str) -> str:
+    """Removes the folders from those absolute paths in free text whose top folder exists here."""
+
+    def cut(match: re.Match[str]) -> str:
+        return "" if os.path.isdir(f"/{match[1]}") else match[0]
+
+    return re.sub(r"(?<![^\s(\[])/([^/\s]+)/([^/\n]*[^/\s]/)*", cut, text)
+
+
+@dataclass(frozen=True)
+class Relocation:
+    """Where a run and its working directory were when its config was saved, and where the run is now."""
+
+    old_run: str | None
+    old_working_directory: str
+    run: str
+
+    def candidates(self, path: str) -> list[str]:
+        """Returns where a saved path may be now, likeliest first: beside the moved run, or where it was."""
+        if not os.path.isabs(path):
+            return [path]
+        found = [path]
+        if self.old_run and os.path.isabs(self.old_run) and os.path.isabs(self.run):
+            found.insert(0, os.path.normpath(os.path.join(self.run, os.path.relpath(path, self.old_run))))
+        if PurePath(path).is_relative_to(self.old_working_directory):
+            roots = [os.getcwd(), *([] if self.old_run else map(str, PurePath(self.run).parents))]
+            found += [str(PurePath(root, os.path.relpath(path, self.old_working_directory))) for root in roots]
+        return found
+
+    def follow(self, settings: Any) -> Any:
+        """Points every path in the settings, `file.py:name` too, at the first candidate that exists."""
+
+        def found(text: str) -> str:
+            choices = self.candidates(text)
+            return next((each for each in choices if os.path.exists(re.sub(r"(?<=\.py):\w+$", "", each))), text)
+
+        return map_text(found, settings)
