@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from estimator_kit import files
+from estimator_kit import files, outputs
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.checkpoints import whole_variables
 from estimator_kit.config.loading import load_config
@@ -67,8 +67,11 @@ def inspect(
         if experiment.config.checkpoint.warm_start:
             found["warm_start"] = experiment.warm_start_plan(shapes).report()
         if batches:
+            if files.is_folder(os.fspath(batches)):
+                raise UserError(f"--batches: {batches} is a folder. Give the name of a PNG file.")
             found["batches"] = absolute(os.fspath(batches))
-            files.write(found["batches"], encode_png(_sheet(experiment)))
+            with outputs.staged(found["batches"], "--batches") as stage:
+                files.write(stage, encode_png(_sheet(experiment)))
     return found
 
 

@@ -9,11 +9,17 @@ from typing import Any
 from estimator_kit import files, importing
 from estimator_kit.config.json_schema import json_schema
 from estimator_kit.config.reading import ConfigSource, read_layers
+from estimator_kit.errors import UserError
 from estimator_kit.options import absolute, as_list
 from estimator_kit.report import reference
 from estimator_kit.run_dir.directory import Folder
 
 log = logging.getLogger(__name__)
+_OPENINGS = (
+    b'{\n"$schema": "http://json-schema.org/draft-07/schema#",\n"title": "An estimator_kit config"',
+    b"# Reference\n\nEvery key and class, written by `estimator-kit schema",
+)
+"""How the files of this verb begin. They get committed and copied, so a ledger beside them would be left behind."""
 
 
 class Schema(dict[str, Any]):
@@ -32,11 +38,12 @@ def schema(config: ConfigSource | None = None, *, imports: Sequence[str] = (), o
 
     An `output` that ends in `.md` gets it as a reference page.
     """
-    for name in [*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())]:
-        importing.import_module(str(name))
+    importing.import_all([*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())])
     found = Schema(json_schema())
     if output:
         path = absolute(os.fspath(output))
+        if files.exists(path) and (files.is_folder(path) or not files.read_bytes(path, 200).startswith(_OPENINGS)):
+            raise UserError(f"--output: {path} exists, and is no schema or reference of the kit's. Choose another.")
         files.write(path, (reference.markdown(found) if path.lower().endswith(".md") else f"{found}\n").encode())
         log.info("Wrote %s", path)
     return found
