@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from estimator_kit import files
+from estimator_kit import files, places, yaml_text
 from estimator_kit.inputs.pictures import encode_png
 from estimator_kit.metrics.base import Gallery, Section
 from estimator_kit.report import charts, terminal, warm_starts
@@ -63,9 +63,11 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
         ]
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
-    if files.exists(path := run / "warm_start.json"):
-        parts += ["<h2>Warm start</h2>", f"<pre>{escape(warm_starts.describe(files.read_json(path)))}</pre>"]
-    parts += ["<h2>Config</h2>", f"<pre>{escape(files.read_text(run.config_file))}</pre>"]
+    if report := files.read_mapping(run / "warm_start.json"):
+        report["source"] = " and ".join(places.without_folders(report["source"].split(" and ")))
+        parts += ["<h2>Warm start</h2>", f"<pre>{escape(warm_starts.describe(report))}</pre>"]
+    config = yaml_text.dump(places.without_folders(yaml_text.parse(files.read_bytes(run.config_file), "config", [])))
+    parts += ["<h2>Config</h2>", f"<pre>{escape(config)}</pre>"]
     parts.append(_table(["package", "version"], run.manifest()["versions"].items()))
     head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
     files.write(run / "report.html", "\n".join([head, *parts, "</html>\n"]).encode(errors="replace"))
@@ -91,7 +93,7 @@ def _section(section: dict[str, Any], step: int) -> str:
         return heading + _table(section["columns"], section["rows"]) if section["rows"] else ""
     figures = [
         '<figure><img alt="" '
-        f'src="data:image/png;base64,{escape(png)}"><figcaption>{escape(caption)}</figcaption></figure>'
+        f'src="data:image/png;base64,{escape(png)}"><figcaption>{_text(caption)}</figcaption></figure>'
         for caption, png in section["pictures"]
     ]
     return heading + "".join(figures) if figures else ""
@@ -99,6 +101,10 @@ def _section(section: dict[str, Any], step: int) -> str:
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(cells: Iterable[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(terminal.number(cell))}</{tag}>" for cell in cells) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{_text(terminal.number(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     return f"<table>{line(columns, 'th')}{''.join(line(row, 'td') for row in rows)}</table>"
+
+
+def _text(text: str) -> str:
+    return escape(places.without_local_folders(text))
