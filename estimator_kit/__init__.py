@@ -5,7 +5,7 @@ import os
 import platform
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _VERBS = (
     *("init", "train", "evaluate", "export", "predict", "average"),

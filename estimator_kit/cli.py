@@ -33,7 +33,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "split": {"metavar": "NAME", "help": "the split to score (default: evaluation.split)"},
     "watch": {"action": "store_true", "help": "score every scheduled checkpoint until training is done"},
     "timeout": {"type": float, "metavar": "SECONDS", "help": "give up after waiting this long for the trainer"},
-    "checkpoints": {"nargs": "+", "metavar": "STEP", "help": "the checkpoints to use"},
+    "checkpoints": {"nargs": "+", "action": "extend", "metavar": "STEP", "help": "the checkpoints to use"},
     "input": {"metavar": "PATH", "help": "a file, a folder or a glob to predict for"},
     "module": {"action": "append", "metavar": "DIR", "help": "an exported module to use instead of a run; repeatable"},
     "gate": {"action": "append", "metavar": "DIR", "help": "an EmptyMask run or module that blanks masks; repeatable"},
@@ -48,7 +48,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "script": {"metavar": "SCRIPT.py", "help": "the program"},
     "arguments": {"nargs": argparse.REMAINDER, "metavar": "ARGS", "help": "its arguments"},
     "name": {"nargs": "?", "metavar": "NAME", "help": "which one; without it, all are listed"},
-    "imports": {"nargs": "+", "metavar": "MODULE", "help": "modules or .py files that register your own classes"},
+    "imports": {
+        "nargs": "+",
+        "action": "extend",
+        "metavar": "MODULE",
+        "help": "modules or .py files that register your own classes",
+    },
     "last": {"type": int, "metavar": "N", "help": "use the newest N checkpoints"},
 }
 _PRINTED = ("config", "inspect", "list", "schema")
@@ -62,7 +67,7 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
     "average": ("average checkpoints of a run", "model_dir* checkpoints last"),
     "predict": (
         "predict for new files; several models are averaged",
-        "model_dir+ checkpoint+ module gate input* output* set",
+        "model_dir+ checkpoint+ module gate input* output* set imports",
     ),
     "inspect": ("list variables, try a warm start, or draw training batches", "weights config batches set"),
     "analyze": ("search a segmenter's threshold and minimum area", "model_dir* checkpoint set"),
@@ -77,6 +82,15 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
 
 _FUNCTIONS = {"config": "resolve_config"}
 """The function behind a verb that shares its name with a subpackage."""
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value, and refuses a second one, which would silently replace the first."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if hasattr(namespace, self.dest):
+            parser.error(f"{option_string} is given twice, but takes one value here.")
+        setattr(namespace, self.dest, values)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -94,8 +108,8 @@ def _parser() -> argparse.ArgumentParser:
             if name in _POSITIONAL:
                 own.add_argument(name, **_FLAGS[name])
             else:
-                repeated = {"action": "append"} if flag.endswith("+") else {}
-                own.add_argument(f"--{name}", required=flag.endswith("*"), **_FLAGS[name] | repeated)
+                action: dict[str, Any] = {"action": "append" if flag.endswith("+") else _Once}
+                own.add_argument(f"--{name}", required=flag.endswith("*"), **action | _FLAGS[name])
         own.add_argument("--json", action="store_true", help="print the result as one JSON object")
         own.add_argument("--verbose", action="store_true", help="show TensorFlow's own messages")
     return parser

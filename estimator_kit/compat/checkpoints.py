@@ -4,7 +4,7 @@ import types
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import trackable_object_graph_pb2
+from tensorflow.core.protobuf import saved_model_pb2, trackable_object_graph_pb2
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -38,3 +38,16 @@ def saver_for(variables: dict[str, tf.Variable]) -> Any:
         for name, each in variables.items()
     }
     return tf.compat.v1.train.Saver(saveables, save_relative_paths=True)
+
+
+def drop_asset_folders(path: str) -> None:
+    """Rewrites a `saved_model.pb` without the original paths of its assets. Loaders feed the real ones."""
+    with tf.io.gfile.GFile(path, "rb") as file:
+        model = saved_model_pb2.SavedModel.FromString(file.read())
+    for graph in model.meta_graphs:
+        names = {asset.tensor_info.name.partition(":")[0]: asset.filename for asset in graph.asset_file_def}
+        for node in graph.graph_def.node:
+            if node.name in names and node.op == "Const":
+                node.attr["value"].tensor.string_val[:] = [names[node.name].encode()]
+    with tf.io.gfile.GFile(path, "wb") as file:
+        file.write(model.SerializeToString())

@@ -13,6 +13,7 @@ from estimator_kit.compat.paths import literal
 from estimator_kit.engine import input_fns, runtimes
 from estimator_kit.engine.cadence import Cadence
 from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.probing import first_batch
 from estimator_kit.engine.runtimes import Placement
 from estimator_kit.engine.training_graph import SAVER
 from estimator_kit.errors import UserError
@@ -86,11 +87,7 @@ def rehearse(estimator: Any, input_fn: Any) -> tf.Graph:
     mode = tf.estimator.ModeKeys.TRAIN
     with tf.Graph().as_default() as graph:
         tf1.train.create_global_step()
-        batch = importing.call_with(input_fn, {"params": estimator.params, "config": estimator.config, "mode": mode})
-        if isinstance(batch, tf.data.Dataset):
-            batch = tf1.data.make_initializable_iterator(batch).get_next()
-        features, labels = batch if isinstance(batch, tuple | list) else (batch, None)
-        estimator.model_fn(features, labels, mode, estimator.config)
+        estimator.model_fn(*first_batch(estimator, input_fn), mode, estimator.config)
     return graph
 
 

@@ -32,10 +32,5 @@ class Evaluator:
         return Record(checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped), details
 
     def _scores(self, prefix: str, split: str, also: Sequence[Any]) -> Scores:
-        experiment = self._experiment
-        loader, scorer = experiment.loaders.scored(split), experiment.new_scorer(split, prefix)
-        scorer.metrics += also
-        inference = experiment.inferences.restored(prefix, loader.specs)
-        for batch, rows in inference.over(loader, experiment.evaluation_batch_size):
-            scorer.update(rows, lambda number, batch=batch: batch[number].example)  # type: ignore[misc]
+        scorer = self._experiment.score(prefix, split, also)
         return Scores(scorer.result(), scorer.examples, scorer.details())

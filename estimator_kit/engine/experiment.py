@@ -3,17 +3,18 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import estimator_kit
-from estimator_kit import importing
+from estimator_kit import files, importing, places
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
 from estimator_kit.config.loading import config_text, load_config
-from estimator_kit.config.reading import Overrides, as_overrides
+from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.config.schema import Config
-from estimator_kit.engine import hardware, preparing, runtimes
+from estimator_kit.engine import hardware, preparing, probing, repair, runtimes
 from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.features import Extractor
 from estimator_kit.engine.inference import Inferences, ScoredRun
@@ -27,11 +28,27 @@ from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.scoring import Scorer, Unframer
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
-from estimator_kit.run_dir.directory import Chosen, RunDir
+from estimator_kit.run_dir.directory import AVERAGE, Chosen, RunDir
 from estimator_kit.transforms.base import Chain
 from estimator_kit.warm_start.plan import Plan, Shape, make_plan
 
 log = logging.getLogger(__name__)
+
+
+def relocation_of(run: RunDir) -> places.Relocation:
+    manifest = run.manifest()
+    return places.Relocation(manifest.get("model_dir"), manifest["working_directory"], run.path)
+
+
+def saved_settings(run: RunDir) -> dict[str, Any]:
+    """A run's saved config, with its paths following the project if that has moved."""
+    relocation = relocation_of(run)
+    importing.search_in(relocation.follow(relocation.old_working_directory))
+    return relocation.follow(files.retried(read_layers)(run.config_file)[0])
+
+
+def saved_config(run: RunDir, overrides: Overrides = ()) -> Config:
+    return load_config(saved_settings(run), overrides, run.config_file)
 
 
 class Experiment:
@@ -60,14 +77,41 @@ class Experiment:
         """With a `checkpoint`, the settings that `analyze` found for it apply, unless they are overridden."""
         overrides = [*(run.tuning(checkpoint.name) if checkpoint else ()), *as_overrides(overrides)]
         manifest = run.manifest()
-        importing.search_in(manifest["working_directory"])
-        return cls(load_config(run.config_file, overrides), run, Facts(**manifest["facts"]))
+        config, facts = saved_config(run, overrides), Facts(**manifest["facts"])
+        experiment = cls(config, run, facts)
+        if "probe" in manifest:
+            imports = [each for each in as_overrides(overrides) if each.startswith("imports")]
+            plain = cls(saved_config(run, imports), run, facts) if len(imports) < len(overrides) else experiment
+            if changes := probing.changes(manifest["probe"], plain.probe(manifest["probe"])):
+                raise UserError(
+                    "\n  ".join([f"The code no longer computes the network that {run.path} trained:", *changes])
+                    + "\nUndo the edit, name a copy of the old code with --set imports=[FILE], or train again."
+                )
+        return experiment
 
-    def describe(self) -> None:
+    def probe(self, saved: dict[str, Any] | None = None) -> dict[str, Any] | None:
+        """What the user's code computes for a made-up input; None if the config has only built-in classes."""
+        if self.model.has_own_model_fn:
+            return self._own_probe(saved)
+        if not any(probing.own_classes(self.config.model, self.config.data.transforms)):
+            return None
+        return probing.of_model(self.model, self.chain, self.extractor.widths if self.extractor else None)
+
+    def _own_probe(self, saved: dict[str, Any] | None) -> dict[str, Any]:
+        from estimator_kit.engine import estimators, input_fns
+
+        estimator = estimators.make_estimator(self, self.run.path, runtimes.Placement(), self.recipe())
+        return probing.of_estimator(estimator, input_fns.training_input(self), (saved or {}).get("inputs"))
+
+    def describe(self, probe: dict[str, Any] | None) -> None:
         """Writes what every other verb needs into the run directory."""
         manifest = {
             "versions": {"estimator_kit": estimator_kit.__version__, "tensorflow": tf.__version__},
             "working_directory": os.getcwd(),
+            "model_dir": self.run.path,
+            "evaluation": self.evaluation_mode,
+            "code": probing.code_digest(self.config),
+            **({"probe": probe} if probe else {}),
             "precision": self.precision,
             "monitor": dataclasses.asdict(self.monitors.best),
             "facts": self.facts.model_dump(),
@@ -100,10 +144,24 @@ class Experiment:
     def export_chain(self) -> Chain:
         return self.chain.unstacked() if self.model.exports_endpoints else self.chain
 
-    def model_of(self, checkpoint: Chosen) -> Model:
-        """The model as a checkpoint's export and predictions use it."""
-        scored = [record.metrics for record in self.run.records() if str(record.step) == checkpoint.name]
-        return self.model.settled_by(scored[0] if scored else {})
+    def model_of(self, checkpoint: Chosen, metrics: dict[str, float] | None = None) -> Model:
+        """The model as a checkpoint's export and predictions use it. It is scored now if that matters and is due."""
+
+        def score() -> dict[str, float]:
+            record = None if checkpoint.name == AVERAGE else self.run.record(checkpoint.step)
+            if record or self.config.evaluation.split not in self.facts.counts:
+                return record.metrics if record else {}
+            return self.score(checkpoint.prefix, self.config.evaluation.split).result()
+
+        return self.model.settled_by(lambda: metrics or score())
+
+    def score(self, prefix: str, split: str, also: Sequence[Any] = ()) -> Scorer:
+        """Feeds a split through a checkpoint into a new scorer, which `also` adds metrics to."""
+        loader, scorer = self.loaders.scored(split), self.new_scorer(split, prefix)
+        scorer.metrics += also
+        for batch, rows in self.inferences.restored(prefix, loader.specs).over(loader, self.evaluation_batch_size):
+            scorer.update(rows, lambda number, batch=batch: batch[number].example)  # type: ignore[misc]
+        return scorer
 
     @cached_property
     def strategy(self) -> str:
@@ -183,6 +241,13 @@ class Experiment:
             sync_batch_norm=config.runtime.sync_batch_norm,
             xla=config.runtime.xla,
         )
+
+    def has_same_data(self, split: str) -> bool:
+        """Whether a split holds what it held when the run began, repairs aside."""
+        if split not in self.facts.fingerprints or split not in self.data.splits:
+            return True
+        is_same = preparing.digests({split: self.data.splits[split]})[split] == self.facts.fingerprints[split]
+        return is_same or repair.is_repair(self.run, self.data.splits)
 
     def source(self, split: str) -> Source:
         if split not in self.data.splits:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimator_kit import files
+from estimator_kit import files, places
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
 from estimator_kit.compat.paths import literal
@@ -26,20 +26,26 @@ class Exporter:
         self._experiment = experiment
         self._traced: tuple[Serving, Any] | None = None
 
-    def export(self, checkpoint: Chosen, folder: str | None = None, prunable: bool = False) -> str:
+    def export(
+        self,
+        checkpoint: Chosen,
+        folder: str | None = None,
+        prunable: bool = False,
+        metrics: dict[str, float] | None = None,
+    ) -> str:
         """Writes the module, and returns its folder. An evaluator job may later delete a `prunable` one."""
         folder = folder or self._experiment.run.export_folder(checkpoint.name)
         modules.require_replaceable(folder)
         with files.scratch_beside(folder) as partial, files.writing(folder):
             files.gfile.makedirs(partial)  # finds a bad place before the slow part
-            notes = eagerly(lambda: self._write(checkpoint, literal(partial)))
+            notes = eagerly(lambda: self._write(checkpoint, literal(partial), metrics))
             modules.describe(partial, {"format": FORMAT, "step": checkpoint.step, "prunable": prunable} | notes)
             modules.publish(partial, folder)
         return folder
 
-    def _write(self, checkpoint: Chosen, folder: str) -> dict[str, Any]:
+    def _write(self, checkpoint: Chosen, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
         """Writes and checks the module, and returns the notes for its description."""
-        experiment, model = self._experiment, self._experiment.model_of(checkpoint)
+        experiment, model = self._experiment, self._experiment.model_of(checkpoint, metrics)
         if not (self._traced and self._traced[0].model.plain() == model.plain()):
             serving = Serving(experiment, model)
             self._traced = serving, serving.module()
@@ -51,14 +57,13 @@ class Exporter:
         for name, text in model.assets().items():
             files.write(os.path.join(folder, "assets.extra", name), text.encode(errors="replace"))
         self._compare(tf.saved_model.load(folder), model, checkpoint)
+        config = {"imports": experiment.config.imports, "model": model.plain(), "data": experiment.config.data.plain()}
+        shared, facts = places.without_folders(config), experiment.facts
         return {
-            "config": {
-                "imports": experiment.config.imports,
-                "model": model.plain(),
-                "data": experiment.config.data.plain(),
-            },
+            "config": shared,
+            "paths": [key for key, value in config["model"].items() if shared["model"][key] != value],
             "variables": serving.variable_names(),
-            "facts": experiment.facts.model_dump(),
+            "facts": facts.model_dump() | {"extra": places.map_text(places.without_local_folders, facts.extra)},
         }
 
     def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:

@@ -27,7 +27,9 @@ def training_input(experiment: Experiment) -> Callable[..., Any]:
         )
         if experiment.model.caches_features:
             return pipeline.training_batches(experiment.loaders.training(), Chain([]), stream)
-        batches = pipeline.training_batches(experiment.loaders.training(), experiment.chain.split()[1], stream)
+        loader = experiment.loaders.training()
+        ahead = None if loader.cached_bytes else experiment.loaders.ahead
+        batches = pipeline.training_batches(loader, experiment.chain.split()[1], stream, ahead)
         return batches.map(experiment.extractor.in_pipeline) if experiment.extractor else batches
 
     return config.data.input_functions().get(TRAIN, input_fn)

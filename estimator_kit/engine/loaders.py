@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 from estimator_kit.compat import tf
 from estimator_kit.engine import features, hardware, preparing
-from estimator_kit.errors import UserError
+from estimator_kit.errors import KitError
 from estimator_kit.inputs.base import TRAIN
 from estimator_kit.inputs.loader import Loader, spread
+from estimator_kit.inputs.pipeline import ReadAhead
 from estimator_kit.inputs.source import Source
 from estimator_kit.transforms.base import Chain
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 class Loaders:
     def __init__(self, experiment: "Experiment") -> None:
         self._experiment = experiment
+        self.ahead = ReadAhead()
         self._loaders: dict[tuple[str, str], Loader] = {}
 
     def training(self) -> Loader:
@@ -43,7 +45,7 @@ class Loaders:
         """As evaluation would see it."""
         return self._whole(TRAIN)
 
-    def failure(self) -> UserError | None:
+    def failure(self) -> KitError | None:
         """The bad file that stopped an input pipeline, if one did."""
         return next(filter(None, (loader.failure for loader in self._loaders.values())), None)
 

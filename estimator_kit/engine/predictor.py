@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from estimator_kit import files
+from estimator_kit import files, importing, places
 from estimator_kit.compat import tf
 from estimator_kit.compat.paths import literal
 from estimator_kit.config.loading import load_config
-from estimator_kit.config.reading import Overrides
+from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.config.schema import Config
 from estimator_kit.engine import preparing
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.inputs.loader import Arrays, Loader
+from estimator_kit.inputs.loader import Arrays, Loader, readable, require_exact
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
-from estimator_kit.options import absolute
+from estimator_kit.options import absolute, as_list
 from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import Folder, RunDir, check_format
 from estimator_kit.transforms.base import Chain
@@ -53,17 +53,15 @@ class Member:
         if "config" not in (described := modules.description(path)):
             raise UserError(f"--module: {path} is no export of a model class. Give one such as RUN/export/hub/STEP.")
         check_format(described, path)
-        settings = described["config"] | {"train_steps": 0}
-        config, exported = load_config(settings, overrides), load_config(settings)
+        config, exported = _configs_of_module(path, described["config"], overrides)
+        free = (*config.model.decision_options, *described.get("paths", ()))
         fixed = [
-            {key: value for key, value in each.model.plain().items() if key not in each.model.decision_options}
-            for each in (config, exported)
+            {key: value for key, value in each.model.plain().items() if key not in free} for each in (config, exported)
         ]
         if fixed[0] != fixed[1] or config.data.transforms != exported.data.transforms:
-            free = listing(f"model.{name}" for name in config.model.decision_options)
             raise UserError(
                 "--set: a module's network and transforms are fixed. Of the model's options, "
-                f"only these can change: {free}."
+                f"only these can change: {listing(f'model.{name}' for name in free)}."
             )
         try:
             module = tf.saved_model.load(literal(path))
@@ -81,6 +79,23 @@ class Member:
                 used.update(fields)
                 outputs |= self.signatures[name](**{each: tf.cast(batch[each], specs[each].dtype) for each in fields})
         return {output: np.asarray(values) for output, values in outputs.items()}
+
+
+def _configs_of_module(path: str, saved: dict[str, Any], overrides: Overrides) -> tuple[Config, Config]:
+    """Returns a module's config with and without the overrides. Only code that the overrides name is run."""
+    settings = {"model": saved["model"], "data": saved["data"], "train_steps": 0}
+    importing.import_all(as_list(read_layers({}, overrides)[0].get("imports") or []))
+    try:
+        with importing.refused(path):
+            exported = load_config(settings)
+    except UserError as error:
+        if not (names := saved.get("imports")):
+            raise
+        raise UserError(
+            f"{error}\n{path} was trained with classes from {listing(places.without_folders(names))}. A module's code "
+            "is never run unasked: name your copy with --imports FILE, or import it before you make a Predictor."
+        ) from None
+    return load_config(settings, overrides), exported
 
 
 class Predictor:
@@ -105,7 +120,8 @@ class Predictor:
             if not self.model.averages_with(other.model):
                 raise UserError(
                     f"These cannot be averaged: {self.model.name} of {listing(self.model.facts.labels)}, "
-                    f"and {other.model.name} of {listing(other.model.facts.labels)}."
+                    f"and {other.model.name} of {listing(other.model.facts.labels)}. "
+                    "Only scores for the same classes can; embeddings and boxes of different models do not line up."
                 )
 
     def __call__(self, **example: Any) -> Row:
@@ -121,6 +137,7 @@ class Predictor:
             batch[name] = rows = np.asarray(encoded[name])[None]
             if rows.dtype.kind not in "biuf" or not spec.shape.is_compatible_with(rows.shape[1:]):
                 raise UserError(f"{name}: expected numbers of shape {spec.shape}, got {rows.dtype} {rows.shape[1:]}.")
+            require_exact(rows, spec, name)
         return next(self._predict(batch))
 
     def open(self, path: Folder) -> Source:
@@ -129,11 +146,14 @@ class Predictor:
             raise UserError(f"--input: {path} holds no examples.")
         return source
 
-    def over(self, source: Source) -> Iterator[tuple[Example, Row]]:
-        """(example, prediction) for each example, in batches and in constant memory."""
+    def over(self, source: Source, bad: dict[int, str] | None = None) -> Iterator[tuple[Example, Row]]:
+        """Yields (example, prediction) pairs, in constant memory. Given `bad`, notes unreadable examples there."""
         encoded = preparing.encoded(source, self.model)
-        loader = Loader(encoded, Chain([]), self._specs(encoded.read(0)), keep_examples=True)
-        for batch in loader.batches(self.config.evaluation.batch_size or self.config.batch_size):
+        first = next(readable(encoded.read, range(len(source)), bad), None)
+        if first is None:
+            return
+        loader = Loader(encoded, Chain([]), self._specs(first[1]), keep_examples=True)
+        for batch in loader.batches(self.config.evaluation.batch_size or self.config.batch_size, bad):
             arrays = {name: np.stack([row.arrays[name] for row in batch.values()]) for name in loader.specs}
             yield from zip((row.example for row in batch.values()), self._predict(arrays), strict=True)
 
@@ -145,14 +165,14 @@ class Predictor:
         return {name: self.model.facts.fields[name].spec for name in self.model.inputs if name in example}
 
     def _predict(self, batch: Arrays) -> Iterator[Row]:
-        sums = self.members[0](batch)
-        for member in self.members[1:]:
-            sums = {name: sums[name] + values for name, values in member(batch).items() if name in sums}
-        for place in range(len(next(iter(sums.values())))):
-            row = {name: values[place] for name, values in sums.items()}
-            yield self.model.decide(
-                {name: total / len(self.members) for name, total in row.items()} if self.members[1:] else row
-            )
+        outputs = [member(batch) for member in self.members]
+        for index in range(len(next(iter(outputs[0].values())))):
+            rows = [{name: values[index] for name, values in each.items()} for each in outputs]
+            if len(rows) > 1:
+                parts = [member.model.averageable(row) for member, row in zip(self.members, rows, strict=True)]
+                shared = [name for name in parts[0] if all(name in part for part in parts)]
+                rows = [{name: sum(part[name] for part in parts) / len(parts) for name in shared}]
+            yield self.model.decide(rows[0])
 
 
 def several(value: Any) -> list[Any]:

@@ -1,20 +1,22 @@
 """Finds the facts of a config's data, and checks that data and model fit each other."""
 
 import dataclasses
+import math
 from typing import Any
 
 from estimator_kit.compat import tf
 from estimator_kit.config.schema import Config
 from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.loader import spread, transformed_specs
-from estimator_kit.inputs.source import Facts, Source, describe_fields, fingerprints
+from estimator_kit.inputs.loader import in_threads, spread, transformed_specs
+from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float
 from estimator_kit.model_fns.base import Model
 from estimator_kit.transforms.base import Chain, Transform
 from estimator_kit.transforms.framing import RandomCrop, Resize
 from estimator_kit.transforms.stacks import Views
 
 _SAMPLES = 9
+_SCANNED_BYTES = 2**27
 
 
 def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts:
@@ -47,12 +49,25 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
                 f"{config.data.name} have no {listing(missing)}; they have {listing(fields)}."
             )
         fields = {name: fields[name] for name in wanted}
+    if not type(config.data).__module__.startswith("estimator_kit."):  # the kit's own keep one type to a field
+        fields |= _floats_among_integers(fields, [encoded(each, model) for each in data.splits.values()])
     unusable = [each for each in config.data.transforms if each.needs not in fields]
     raise_all(
         "data.transforms:",
         [f"{each.name} works on '{each.needs}', which the model's examples lack." for each in unusable],
     )
     return facts.model_copy(update={"fields": fields})
+
+
+def _floats_among_integers(fields: dict[str, Field], sources: list[Source]) -> dict[str, Field]:
+    """Finds the fields that only looked like integers in the samples, as a target of `[0, 0.7, 2.9]` may."""
+    integers = {name for name, field in fields.items() if field.dtype == "int32"}
+    example_bytes = sum(4 * math.prod(field.typical_shape) + 128 for field in fields.values())
+    floats = set()
+    for source in sources if integers else ():
+        for example in in_threads(source.read, spread(len(source), min(len(source), _SCANNED_BYTES // example_bytes))):
+            floats |= {name for name in integers if is_float(example.get(name))}
+    return {name: fields[name].model_copy(update={"dtype": "float32"}) for name in floats}
 
 
 def digests(splits: dict[str, Source]) -> dict[str, str]:

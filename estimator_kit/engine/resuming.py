@@ -12,7 +12,8 @@ from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
 from estimator_kit.config.reading import read_layers
 from estimator_kit.config.schema import Config
-from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine import probing, repair
+from estimator_kit.engine.experiment import Experiment, relocation_of, saved_settings
 from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError, listing
 from estimator_kit.layered import flattened
@@ -35,31 +36,40 @@ _WAYS_OUT = (
 )
 
 
-def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
+def check_resume(experiment: Experiment, steward: Steward, probe: dict[str, Any] | None, step: int) -> bool:
     """Refuses what would mix two experiments in one run, and says what else changed. True if anything did."""
     run, config = experiment.run, experiment.config
     manifest = run.manifest()
-    settings = read_layers(run.config_file)[0]
+    settings, relocation = saved_settings(run), relocation_of(run)
     with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
         settings = Config.model_validate(settings).plain(brief=True)
     saved = flattened(settings, "/")
-    changes = _changes(saved, flattened(config.plain(brief=True), "/"))
-    free = [*_FREE, *(f"data/{name}" for name in config.data.locations)]
+    current, written = flattened(config.plain(brief=True), "/"), flattened(read_layers(run.config_file)[0], "/")
+    moved = {key for key, value in written.items() if isinstance(value, str) and current.get(key) != value}
+    moved = {key for key in moved if current.get(key) in relocation.candidates(written[key])}
+    changes = _changes(saved | {key: current[key] for key in moved}, current)
+    free = [*_FREE, "model/hub_module", *(f"data/{name}" for name in config.data.locations)]
     if config.checkpoint.warm_start is None:
         free.append("checkpoint/warm_start")
     refused = [text for key, text in changes.items() if not patterns.matches([*_STEERING, *free], key)]
     if config.evaluation.max_batches and "evaluation/batch_size" in changes:
         refused.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
-    refused = refused or _data_changes(experiment, manifest["facts"], changes) or _source_changes(experiment, step)
+    refused = refused or (probing.changes(manifest["probe"], probe) if "probe" in manifest else [])
+    refused = (
+        refused
+        or _variable_changes(experiment, probe, step)
+        or _data_changes(experiment, manifest["facts"], changes)
+        or _source_changes(experiment, step)
+    )
     if refused:
         raise _refusal(f"{run.path} holds a run that this config cannot continue:", refused, run.path)
 
     if config.runtime.precision == saved["runtime/precision"]:
         experiment.precision = manifest["precision"]
     total = experiment.timeline.total_steps
-    for record in run.records()[-1:]:
-        steward.require_monitored(record)
-    stop = steward.verdict().stop if run.is_done() else None
+    monitored = {monitor.name for monitor in vars(experiment.monitors).values()}
+    can_decide = run.is_done() and all(monitored <= record.metrics.keys() for record in run.records())
+    stop = steward.verdict().stop if can_decide else None
     idle = [text for key, text in changes.items() if patterns.matches(_STEERING, key)]
     if step > total or (idle and (step == total or stop)):
         state = (
@@ -72,7 +82,8 @@ def check_resume(experiment: Experiment, steward: Steward, step: int) -> bool:
         log.info("Changed: %s", text)
     if changes.keys() & {"train_steps", "epochs"}:
         _explain_rate(experiment, step)
-    return bool(changes)
+    repaired = experiment.facts.fingerprints != manifest["facts"]["fingerprints"]
+    return bool(changes or repaired)
 
 
 def _refusal(heading: str, reasons: list[str], path: str) -> UserError:
@@ -93,13 +104,35 @@ def _data_changes(experiment: Experiment, saved: dict[str, Any], changes: dict[s
         return ["model: the frozen module has changed"]
     if facts.labels != saved["labels"]:
         return [f"data: the classes were {listing(saved['labels'])} and are now {listing(facts.labels)}"]
+    kinds = {
+        name: (field["dtype"], facts.fields[name].dtype)
+        for name, field in saved["fields"].items()
+        if name in facts.fields
+    }
+    if retyped := [
+        f"data: '{name}' was read as {old}, and is {new}" for name, (old, new) in kinds.items() if old != new
+    ]:
+        return retyped
     differing = [
         f"data: the files of the split '{split}' have changed "
         f"({saved['counts'].get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
         for split in saved["fingerprints"] | facts.fingerprints
         if saved["fingerprints"].get(split) != facts.fingerprints.get(split)
     ]
+    if differing and repair.is_repair(experiment.run, experiment.data.splits):
+        log.info("The bad example that stopped the run has been repaired or removed.")
+        return []
     return differing and [*(text for key, text in changes.items() if key.startswith("data/")), *differing]
+
+
+def _variable_changes(experiment: Experiment, probe: dict[str, Any] | None, step: int) -> list[str]:
+    """Compares the code's variables with the checkpoint's, for a run that was saved without a probe."""
+    if not probe or "probe" in experiment.run.manifest():
+        return []
+    with tensors.opened(experiment.run.checkpoints.prefix(step)) as reader:
+        saved = reader.get_variable_to_shape_map()
+    differing = [name for name, shape in probe["variables"].items() if saved.get(name) != shape]
+    return [f"the code has changed the variables {listing(differing)}"] if differing else []
 
 
 def _source_changes(experiment: Experiment, step: int) -> list[str]:

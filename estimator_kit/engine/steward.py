@@ -5,11 +5,13 @@ The trainer and the evaluator job each have one. It remembers nothing that the d
 
 import logging
 from dataclasses import dataclass, field
+from typing import Any
 
 from estimator_kit import files
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.stock import tools_for
 from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.inputs.source import Source
 from estimator_kit.report import evaluations, page
 from estimator_kit.report.events import Events
 from estimator_kit.run_dir import decisions, modules
@@ -39,6 +41,10 @@ class Result:
     examples: int | None = None
     capped: bool = False
     model_dir: str | None = None
+    unscored: int = 0
+    """How many checkpoints still wait for the evaluator job. While any do, no best one is named."""
+    same_data: bool = True
+    """Whether the scored split is the one that the run was trained with."""
 
 
 class Steward:
@@ -47,8 +53,13 @@ class Steward:
         self.evaluator, self.exporter = tools_for(experiment)
         self._exports = self._config.export.checkpoint if experiment.model.can_export else "none"
         self._events: Events | None = None
+        self.unreadable: set[int] = set()
         self._stop: Decision | None = None
         self._announced = max(self._run.steps_in("evals"), default=-1)
+
+    @property
+    def splits(self) -> dict[str, Source]:
+        return self._experiment.data.splits
 
     def score_backlog(self) -> None:
         for step in self._run.unscored():
@@ -63,7 +74,7 @@ class Steward:
         if self._run.checkpoints.note(step) != note:  # the trainer removed it, or began another run, meanwhile
             return
         if self._exports == "every":
-            self._export(checkpoint)
+            self._export(checkpoint, metrics=record.metrics)
         self._run.require_lock()
         self._events = self._events or Events(self._run / "eval")
         self._events.scalars(step, record.metrics)
@@ -145,17 +156,23 @@ class Steward:
 
     def write_report(self) -> None:
         records, monitor = self._run.records(), self._experiment.monitors.best
-        page.write_page(self._run, self._run.best(monitor), monitor, self.decays(records))
+        page.write_page(self._run, None if self._waiting() else self._run.best(monitor), monitor, self.decays(records))
 
     def result(self) -> Result:
         """The run's checkpoint of choice, exported unless it already is."""
         run, wanted = self._run, self._exports
-        best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
         last = run.checkpoints.steps()[-1]
+        if waiting := self._waiting():
+            export = self._export(run.checkpoint(last)) if wanted == "latest" else None
+            return Result(last, {}, export, last, model_dir=run.path, unscored=waiting)
+        best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
         step = best.step if best else last
         record = run.record(step) or Record(step, {}, None)
         export = None if wanted == "none" else self._export(run.checkpoint(step))
         return Result(step, record.metrics, export, last, record.examples, record.capped, run.path)
+
+    def _waiting(self) -> int:
+        return len(set(self._run.unscored()) - self.unreadable) if self._experiment.evaluation_mode == "external" else 0
 
     def export_while_training(self, step: int) -> None:
         """Exports a checkpoint that was just scored if it is the one of choice, and drops older such exports."""
@@ -167,10 +184,10 @@ class Steward:
             for folder in prunable[: -self._config.checkpoint.keep]:
                 modules.remove(folder)
 
-    def _export(self, checkpoint: Chosen, prunable: bool = False) -> str:
+    def _export(self, checkpoint: Chosen, **options: Any) -> str:
         if not self._run.is_exported(checkpoint.name):
             self._run.require_lock()
-            folder = files.retried(self.exporter.export)(checkpoint, prunable=prunable)
+            folder = files.retried(self.exporter.export)(checkpoint, **options)
             log.info("Exported step %d to %s", checkpoint.step, folder)
         return self._run.export_folder(checkpoint.name)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from estimator_kit import files, importing
 from estimator_kit.compat import tf
+from estimator_kit.compat.checkpoints import drop_asset_folders
 from estimator_kit.compat.host import eagerly
 from estimator_kit.compat.paths import literal_prefix
 from estimator_kit.engine import input_fns
@@ -19,7 +20,7 @@ from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.exporter import Exporter
 from estimator_kit.engine.runtimes import Placement
 from estimator_kit.errors import UserError
-from estimator_kit.run_dir import tensors
+from estimator_kit.run_dir import modules, tensors
 from estimator_kit.run_dir.directory import Chosen
 
 
@@ -52,7 +53,7 @@ class StockEvaluator(Evaluator):
 
 
 class StockExporter(Exporter):
-    def _write(self, checkpoint: Chosen, folder: str) -> dict[str, Any]:
+    def _write(self, checkpoint: Chosen, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
         if not (serving_input := self._experiment.model.serving_input()):
             raise UserError(
                 "A model with its own model_fn is exported through model.serving_input_fn, which is not set."
@@ -66,6 +67,7 @@ class StockExporter(Exporter):
             )
         files.move(written, folder)
         files.remove(f"{folder}/new")
+        drop_asset_folders(os.path.join(folder, modules.GRAPH))
         tf.saved_model.load(folder)
         return {"variables": []}
 

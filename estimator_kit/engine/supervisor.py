@@ -39,7 +39,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         self._cadence, self._total = Cadence.of(trainer.experiment), trainer.experiment.timeline.total_steps
         self._is_chief = trainer.experiment.cluster.is_chief
         self._coordinator: Any = None
-        self._step, self.ended = 0, False
+        self._step, self.ended, self._in_step = 0, False, False
 
     def lost_session(self) -> bool:
         """Whether Estimator has given the session up, to make a new one."""
@@ -79,9 +79,11 @@ class Supervisor(tf1.train.CheckpointSaverHook):
             coord.request_stop()
 
     def before_run(self, run_context: Any) -> Any:
+        self._in_step = True
         return None if self._graph.loss is None else tf1.train.SessionRunArgs(self._graph.loss)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._in_step = False
         session, previous, cadence = run_context.session, self._step, self._cadence
         self._step, self._scalars = self._graph.read(session)
         self._scalars = self._scalars or {"loss": float(run_values.results)}
@@ -103,6 +105,13 @@ class Supervisor(tf1.train.CheckpointSaverHook):
 
     def end(self, session: Any) -> None:
         self._stopping = True
+        if self._in_step:  # Estimator takes the end of the input for the end of training
+            if self._step:
+                self._save(session, scheduled=False)
+            raise UserError(
+                f"The training input ended at step {self._step} of {self._total}. Make it endless, as with "
+                f"dataset.repeat(), or set train_steps to what it holds."
+            )
         self._save(session, scheduled=True)
         self._graph.sum_over_workers(session, [0])
         self.ended = True
@@ -121,12 +130,19 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         timed_out = time.monotonic() - self._saved_at >= (self._cadence.save_seconds or math.inf)
         chiefs = [self._verdict.multiplier, bool(self._verdict.stop), timed_out] if self._is_chief else [0, 0, 0]
         signal = self._signals.pending or 0
-        multiplier, stop, save, signalled = self._graph.sum_over_workers(session, [*chiefs, signal])
-        if save or signalled:
+        error = self._experiment.loaders.ahead.error_after(self._step) if self._step < self._total else None
+        multiplier, stop, save, signalled, failed = self._graph.sum_over_workers(
+            session, [*chiefs, signal, bool(error)]
+        )
+        if save or signalled or (failed and not stop):
             self._save(session, scheduled=False)
         if signalled:
             self._graph.sum_over_workers(session, [0])  # no worker leaves before the chief has saved
             raise Interrupted(signal or SIGTERM, f"Step {self._step} is saved. {self._signals.advice}")
+        if failed and not stop:
+            self._graph.sum_over_workers(session, [0])
+            log.info("Step %d is saved.", self._step)
+            raise error or UserError("Another worker cannot read its next batch; its log names the file.")
         if save and self._is_chief:
             self._steward.prune()
         self._graph.set_multiplier(session, multiplier)

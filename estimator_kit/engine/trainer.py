@@ -1,13 +1,15 @@
 """One trainer's hold on a run directory, from the checks before it to the marker after it."""
 
 import contextlib
+import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.engine import hardware
+from estimator_kit.engine import hardware, probing
 from estimator_kit.engine.estimators import Built, build_estimator, make_estimator, rehearse
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.resuming import check_resume
@@ -15,10 +17,10 @@ from estimator_kit.engine.runtimes import Placement
 from estimator_kit.engine.signals import Signals
 from estimator_kit.engine.steward import Result, Steward
 from estimator_kit.engine.supervisor import Supervisor
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, listing
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
-from estimator_kit.run_dir import recovery
+from estimator_kit.run_dir import recovery, tensors
 from estimator_kit.run_dir.lock import trainer_lock
 from estimator_kit.warm_start.starter import Starter
 
@@ -44,6 +46,7 @@ class Trainer:
         self._starter: Starter | None = None
         self._step: int | None = None
         self._edited = False
+        self._probe: dict[str, Any] | None = None
         _ = experiment.monitors, experiment.strategy  # both check the config
 
     def hold(self) -> None:
@@ -78,13 +81,46 @@ class Trainer:
         """Checks the config against what the directory holds, and repairs what a kill has left."""
         run = self.run
         self._step, damaged = recovery.find_resume_step(run)
+        self._probe = self.experiment.probe()
         if self._step is not None:
-            self._edited = check_resume(self.experiment, self.steward, self._step)
+            self._edited = check_resume(self.experiment, self.steward, self._probe, self._step)
+            if self._is_chief:
+                self._edited |= self._check_scores()
             left = self.experiment.timeline.total_steps - self._step
             finished = run.is_done() and not damaged and (not self._edited or self.steward.verdict().stop)
             self.steps_left = None if finished or left <= 0 else left
         if self._is_chief:
             recovery.recover(run, self._step, damaged)
+
+    def _check_scores(self) -> bool:
+        """Scores the best checkpoint again if the code has changed. Old scores that no longer hold are set aside."""
+        run, experiment = self.run, self.experiment
+        names = {monitor.name for monitor in vars(experiment.monitors).values()}
+        are_complete = all(names <= record.metrics.keys() for record in run.records())
+        if are_complete and run.manifest().get("code") == probing.code_digest(experiment.config):
+            return False
+        if (
+            experiment.evaluation_mode == "none"
+            or not (old := run.best())
+            or tensors.damage(run.checkpoints.prefix(old.step))
+        ):
+            return True
+        new, _ = self.steward.evaluator.score(run.checkpoint(old.step))
+        self.steward.require_monitored(new)
+        if are_complete and all(math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names):
+            run.write_record(
+                dataclasses.replace(old, metrics=new.metrics | {name: old.metrics[name] for name in names})
+            )
+            return True
+        aside = recovery.set_aside(run, [*run.steps_in("evals").values(), *run.steps_in("details").values()])
+        log.warning(
+            "The code now measures %s differently, so the kept checkpoints are scored again. Old records: %s.",
+            listing(sorted(names)),
+            aside,
+        )
+        run.mark_done(False)
+        self.steward = Steward(experiment)
+        return True
 
     def build(self, hooks: Sequence[Any] = (), release_at_end: bool = False) -> Built:
         """Makes the Estimator, and reads the data so that a bad file is found now."""
@@ -120,7 +156,7 @@ class Trainer:
             return
         experiment = self.experiment
         self.run.mark_done(False)
-        experiment.describe()
+        experiment.describe(self._probe)
         log.info("%s", experiment.headline())
         log.info(
             "Run directory: %s%s", self.run.path, "" if self._step is None else f" (resuming at step {self._step})"
@@ -140,7 +176,7 @@ class Trainer:
         if not self._is_chief:
             return Result(run.checkpoints.steps()[-1], last_step=run.checkpoints.steps()[-1])
         if self._edited:
-            self.experiment.describe()
+            self.experiment.describe(self._probe)
         if mode != "none":
             run.checkpoints.schedule(run.checkpoints.steps()[-1])
         if mode == "inline":

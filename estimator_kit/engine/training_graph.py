@@ -12,7 +12,7 @@ from estimator_kit.model_fns.train_step import CONTROLS, Controls
 
 SAVER = ("estimator_kit", "saver")
 """The graph collection that holds the saver of the `model_fn`'s scaffold, if it has one."""
-_VOTES = 4
+_VOTES = 5
 """A collective op keeps the shape of its first use."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from estimator_kit import files
 from estimator_kit.config.reading import Overrides, read_layers
-from estimator_kit.engine import hardware, preparing
+from estimator_kit.engine import hardware, repair
 from estimator_kit.engine.cluster import START_SECONDS
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.signals import Signals
@@ -47,7 +47,12 @@ class Watcher:
                 # Read before the backlog, which is then complete. A starting trainer may be about to extend the run.
                 done = run.is_done() and not has_trainer(run.path) and run.is_done()
                 backlog = [step for step in run.unscored() if self._identity(step) not in self._damaged]
-                if backlog:
+                if run.manifest().get("evaluation") == "inline" and has_trainer(run.path):
+                    step = max(run.checkpoints.steps(), default=0)
+                    self._wait(
+                        f"the trainer, which scores its own checkpoints (evaluation.mode: inline), at step {step}"
+                    )
+                elif backlog:
                     self._score(steward, backlog[0], caught_up=not (backlog[1:] or done))
                 elif done:
                     return self._finish(steward)
@@ -59,7 +64,8 @@ class Watcher:
     def _score(self, steward: Steward, step: int, caught_up: bool) -> None:
         self._waiting = None
         try:
-            steward.score(step)
+            with repair.noting_bad_examples(self._run, steward.splits):
+                steward.score(step)
             steward.verdict()
             if caught_up and not self._run.unscored():
                 steward.export_while_training(step)
@@ -71,6 +77,7 @@ class Watcher:
                 log.warning("The trainer removed the checkpoint of step %d before it could be used.", step)
 
     def _finish(self, steward: Steward) -> Result:
+        steward.unreadable = {step for step, _ in self._damaged}
         steward.prune()
         result = steward.result()
         steward.write_report()
@@ -122,8 +129,7 @@ def _require_same_evaluation(experiment: Experiment, trainers: Experiment) -> No
         )
         for each in (experiment, trainers)
     ]
-    found = preparing.digests({name: source for name, source in experiment.data.splits.items() if name == split})
-    if seen[0] != seen[1] or found.get(split) != trainers.facts.fingerprints.get(split):
+    if seen[0] != seen[1] or not experiment.has_same_data(split):
         raise UserError(
             "--watch must score what the trainer was configured with, but the model, the transforms "
             f"or the files of '{split}' differ. To score other data, run evaluate without --watch."

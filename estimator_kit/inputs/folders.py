@@ -3,8 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Collection, Iterable, Mapping
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
@@ -28,11 +27,6 @@ def visible(folder: str) -> list[str]:
 
 def subfolders(folder: str) -> list[str]:
     return [path for path in visible(folder) if not is_image(path) and files.is_folder(path)]
-
-
-def above(paths: Sequence[str]) -> list[str]:
-    """The folders that could be the root of the data set that these files are in."""
-    return [str(parent) for path in paths[:1] for parent in PurePath(path).parents[:4] if os.access(parent, os.R_OK)]
 
 
 def child(folder: str, *names: str) -> str | None:

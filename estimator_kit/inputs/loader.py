@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
-from estimator_kit.errors import UserError
+from estimator_kit.errors import KitError, UserError
 from estimator_kit.inputs.source import Example, Source
 from estimator_kit.transforms.base import FRAMES, Chain
 
@@ -22,6 +23,12 @@ Arrays = dict[str, np.ndarray]
 THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 _SAMPLES, _QUICK_SECONDS = 8, 0.0007
 _BATCH_BYTES = 2**28
+
+
+class BadExample(UserError):
+    def __init__(self, example_id: str, message: str) -> None:
+        super().__init__(message)
+        self.example_id = example_id
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Loader:
         self._cache: list[Loaded] | None = None
         self.specs = transformed_specs(chain.apply, specs)
         self.cached_bytes = 0
-        self.failure: UserError | None = None
+        self.failure: KitError | None = None
         """The last bad file. Raised inside `tf.data`, it would come out as TensorFlow's error."""
 
     def __len__(self) -> int:
@@ -73,13 +80,12 @@ class Loader:
             for name, spec in self.specs.items()
         }
 
-    def batches(self, size: int) -> Iterator[dict[int, Loaded]]:
+    def batches(self, size: int, bad: dict[int, str] | None = None) -> Iterator[dict[int, Loaded]]:
         """Each example once, by number. Only equal shapes share a batch."""
-        numbers = range(len(self))
-        rows = map(self.__getitem__, numbers) if self._cache else in_threads(self._load, numbers)
+        rows = enumerate(self._cache) if self._cache else readable(self._load, range(len(self)), bad)
         waiting: dict[Any, dict[int, Loaded]] = {}
         held = 0
-        for number, row in enumerate(rows):
+        for number, row in rows:
             shapes = tuple(array.shape for array in row.arrays.values())
             waiting.setdefault(shapes, {})[number] = row
             held += _bytes(row)
@@ -93,9 +99,12 @@ class Loader:
         try:
             example = {"id": self.source.ids[number], **self.source.read(number)}
             arrays = {name: self._checked(example, name) for name in self._specs}
-        except UserError as error:
+        except files.StorageFailure as error:
             self.failure = error
             raise
+        except UserError as error:
+            self.failure = BadExample(self.source.ids[number], str(error))
+            raise self.failure from None
         size = arrays["image"].shape[:2] if "image" in arrays else (0, 0)
         if self._transform and self._chain.changes(size):
             arrays = self._transform(arrays)
@@ -111,7 +120,35 @@ class Loader:
             raise UserError(
                 f"The {name} of the example '{example['id']}' has shape {array.shape}; others have {wanted}."
             )
+        require_exact(array, self._specs[name], f"The {name} of the example '{example['id']}'")
         return array
+
+
+def require_exact(array: np.ndarray, spec: tf.TensorSpec, what: str) -> None:
+    """Refuses values that a cast to an integer field would change."""
+    if spec.dtype.is_integer and not np.can_cast(array.dtype, np.int32):
+        with np.errstate(invalid="ignore"):
+            changed = array != array.astype(np.int32)
+        if changed.any():
+            raise UserError(
+                f"{what} holds {array[changed][0]}, but the field is int32, as the examples seen at the start were "
+                "integers. Have the data class return floats for it in every example."
+            )
+
+
+def readable(read: Callable[[int], T], indices: Iterable[int], bad: dict[int, str] | None) -> Iterator[tuple[int, T]]:
+    """Yields (index, example) in order, reading ahead in threads. Given `bad`, it notes errors there and goes on."""
+
+    def attempt(index: int) -> list[tuple[int, T]]:
+        try:
+            return [(index, read(index))]
+        except UserError as error:
+            if bad is None:
+                raise
+            bad[index] = str(error)
+            return []
+
+    return itertools.chain.from_iterable(in_threads(attempt, indices))
 
 
 def transformed_specs(function: Callable[..., Any], specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:

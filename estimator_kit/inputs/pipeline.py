@@ -4,21 +4,26 @@ Order, augmentation and dropout follow from the seed and an example's position i
 stream. So a resumed run needs no saved iterator, and replicas together see one device's batch.
 """
 
+import contextlib
 import itertools
 import math
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.errors import KitError
 from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
 from estimator_kit.transforms.base import FRAMES, Chain, Tensors, vary
 
 SEED, NUMBER, REPLICA = "example_seed", "example_number", "replica"
 """Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
+_PATIENCE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,36 @@ class Stream:
         return places.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
 
 
-def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Dataset:
+class ReadAhead:
+    """Tells the training hook that the next batch cannot be read, while the session can still save."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._unread: dict[int, int] = {}
+        self._errors: dict[int, KitError] = {}
+
+    @contextlib.contextmanager
+    def reading(self, step: int, examples: int, step_size: int) -> Iterator[None]:
+        """Wraps the reading of some of the `step_size` examples that follow `step` finished steps."""
+        try:
+            yield
+        except KitError as error:
+            self._errors[step] = error
+            raise
+        finally:
+            with self._changed:
+                self._unread[step] = self._unread.get(step, step_size) - examples
+                self._changed.notify_all()
+
+    def error_after(self, step: int) -> KitError | None:
+        """Waits for the batch that follows `step` finished steps, and returns its error, if any."""
+        with self._changed:
+            if self._unread.pop(step - 1, None) is not None:  # else this pipeline does not feed the session
+                self._changed.wait_for(lambda: step in self._errors or self._unread.get(step) == 0, _PATIENCE_SECONDS)
+        return self._errors.get(step)
+
+
+def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAhead | None = None) -> tf.data.Dataset:
     """An endless dataset of one batch for each local replica in turn."""
     specs = {name: spec for name, spec in loader.specs.items() if name != FRAMES}
     offsets, replicas = stream.offsets()
@@ -55,7 +89,9 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream) -> tf.data.Da
 
     def read(positions: np.ndarray) -> list[np.ndarray]:
         numbers = examples_at(positions, len(loader), stream.seed, loader.source.block)
-        arrays = loader.stack(loader[number] for number in numbers)
+        step = int(positions[0]) // (stream.batch_size * stream.accumulate)
+        with ahead.reading(step, group, len(offsets)) if ahead else contextlib.nullcontext():
+            arrays = files.retried(lambda: loader.stack(loader[number] for number in numbers))()
         return [arrays[name] for name in specs]
 
     def fetch(count: tf.Tensor) -> tuple[Tensors, tf.Tensor]:

@@ -5,7 +5,6 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,10 +59,6 @@ class Records(HoldoutData):
         if facts.fields.keys() - {"image", "mask", "label"} and (origin := _origin(facts.extra)):
             return origin.open(path, facts)
         return pictures.images_at(path, keep_suffix="mask" not in facts.fields)
-
-    def labels_near(self, paths: Sequence[str]) -> list[str]:
-        origin = _origin(self._description().get("extra", {}))
-        return origin.labels_near(paths) if origin else []
 
     def _shards(self) -> dict[str, list[str]]:
         root = folders.require_folder(self.root, "data.root")

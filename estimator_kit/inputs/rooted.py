@@ -1,6 +1,5 @@
 """What the data classes that read a folder have in common."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -71,9 +70,3 @@ class RootedData(HoldoutData):
             raise UserError(f"{self.folder()} has no train{self.suffixes[0]}. Name other files under data.splits.")
         folders.require_disjoint(found)
         return found
-
-    def labels_near(self, paths: Sequence[str]) -> list[str]:
-        roots = {*folders.above(paths), *filter(None, [self.root])}
-        named = [own for root in roots for own in folders.split_files(root, self.suffixes).values()]
-        listed = [os.path.join(root, entry) for root in roots for own in (self.splits or {}).values() for entry in own]
-        return [*listed, *(path for own in named for path in own)]

@@ -18,7 +18,7 @@ Example = dict[str, Any]
 
 _OPEN_AXES = {"image": 2, "mask": 2}
 """How many leading axes of a kind of field may differ between examples."""
-_HASHED_FILES, _HASHED_BYTES = 20_000, 2**30
+HASHED_FILES, HASHED_BYTES = 20_000, 2**30
 
 
 class Lazy(Sequence[Any]):
@@ -72,9 +72,9 @@ class Field(BaseModel):
     def spec(self) -> tf.TensorSpec:
         return tf.TensorSpec(self.shape, self.dtype)
 
-    def made_up(self, name: str) -> np.ndarray:
+    def made_up(self, name: str, seed: int = 0) -> np.ndarray:
         """Values that any model can take: noise for floats, and for integers 0 or 1."""
-        noise = np.random.RandomState(0).uniform(0, 255 if name == "image" else 2, self.typical_shape)
+        noise = np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, self.typical_shape)
         return np.asarray(noise, self.dtype)
 
 
@@ -96,6 +96,10 @@ class Facts(BaseModel):
         return {name: field.spec for name, field in self.fields.items()}
 
 
+def is_float(value: Any) -> bool:
+    return np.asarray(value).dtype.kind == "f"
+
+
 def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> dict[str, Field]:
     """The numeric fields of some examples. Images are float32; other fields, float32 or int32."""
     fields = {}
@@ -106,7 +110,7 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
         typical = np.sort(shapes, axis=0)[len(samples) // 2].tolist()
         is_open = [axis < _OPEN_AXES.get(name, name in ragged) for axis in range(len(typical))]
         fields[name] = Field(
-            dtype="float32" if name == "image" or np.asarray(value).dtype.kind == "f" else "int32",
+            dtype="float32" if name == "image" or any(is_float(sample[name]) for sample in samples) else "int32",
             shape=[None if varies else size for varies, size in zip(is_open, typical, strict=True)],
             typical_shape=typical,
         )
@@ -127,8 +131,8 @@ def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequ
             digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
         by_files[tuple(source.files)].append(digest)
     for paths, sharing in by_files.items():  # both sides of a hold-out have the same files, which are read once
-        hashed = paths[:: 1 + len(paths) // _HASHED_FILES]
-        contents = (files.read_bytes(path, _HASHED_BYTES // len(hashed)) for path in hashed)
+        hashed = paths[:: 1 + len(paths) // HASHED_FILES]
+        contents = (files.read_bytes(path, HASHED_BYTES // len(hashed)) for path in hashed)
         for part in itertools.chain([repr([files.size(path) for path in paths]).encode()], contents):
             for digest in sharing:
                 digest.update(part)

@@ -8,6 +8,7 @@ from estimator_kit.config.reading import Overrides
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError
+from estimator_kit.jobs.evaluate import check_data
 from estimator_kit.metrics.segmentation import ImageIou, ThresholdSearch
 from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.segmentation.segmenter import ResnetUnet
@@ -36,6 +37,7 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
             "analyze is for segmenters of two classes; "
             f"{run.path} has {experiment.model.name} of {len(experiment.facts.labels)}."
         )
+    check_data(experiment, experiment.config.evaluation.split, overrides)
     search = ThresholdSearch()
     record, _ = Steward(experiment).evaluator.score(chosen, also=[search])
     scores = search.scores()

@@ -2,7 +2,7 @@
 
 import logging
 
-from estimator_kit.config.reading import Overrides
+from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.steward import Result, Steward
 from estimator_kit.engine.watching import Watcher
@@ -33,6 +33,22 @@ def evaluate(
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
     chosen = run.pin(checkpoint)
-    record, _ = Steward(Experiment.reopen(run, overrides, chosen)).evaluator.score(chosen, split)
+    experiment = Experiment.reopen(run, overrides, chosen)
+    same_data = check_data(experiment, split or experiment.config.evaluation.split, overrides)
+    record, _ = Steward(experiment).evaluator.score(chosen, split)
     log.info("%s", evaluations.describe(record))
-    return Result(record.step, record.metrics, examples=record.examples, capped=record.capped)
+    return Result(record.step, record.metrics, examples=record.examples, capped=record.capped, same_data=same_data)
+
+
+def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool:
+    """Returns whether a split is as it was in training. Refuses one that is not, unless the overrides ask for it."""
+    if experiment.has_same_data(split):
+        return True
+    counts = f"{experiment.facts.counts[split]:,} examples then, {len(experiment.source(split)):,} now"
+    if "data" not in read_layers({}, overrides)[0]:
+        raise UserError(
+            f"The files of the split '{split}' have changed since training ({counts}), so its score would not compare "
+            "with the run's. To score them as they are now, name them: --set data.root=FOLDER."
+        )
+    log.info("The split '%s' is not the one that the run was trained with (%s).", split, counts)
+    return False

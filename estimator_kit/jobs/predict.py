@@ -1,15 +1,17 @@
 """`predict`."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from estimator_kit import files, importing, outputs
 from estimator_kit.config.reading import Overrides
 from estimator_kit.engine.experiment import Experiment
 from estimator_kit.engine.predictor import Predictor, several
 from estimator_kit.engine.stock import predictions_of_own_model_fn
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, raise_all
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns import writers
@@ -38,9 +40,11 @@ def predict(
     module: Folder | Sequence[Folder] = (),
     gate: Folder | Sequence[Folder] = (),
     overrides: Overrides = (),
+    imports: Sequence[str] = (),
 ) -> Predicted:
     """Predicts for the files at `input`, and writes the model's natural output."""
-    source_path, target = absolute(os.fspath(input)), absolute(os.fspath(output))
+    source_path, target = absolute(os.fspath(input)), absolute(os.fspath(output)).rstrip("/")
+    importing.import_all(imports)
     if runs := several(model_dir):
         experiment = Experiment.reopen(RunDir(runs[0]), overrides)
         if experiment.model.has_own_model_fn:
@@ -48,20 +52,29 @@ def predict(
                 raise UserError(
                     "A model with its own model_fn predicts alone: give one --model_dir and one --checkpoint."
                 )
-            _require_harmless(target, source_path, [source_path], [])
+            _require_apart(target, source_path, [source_path])
             chosen = experiment.run.pin(several(checkpoint)[0])
-            count = writers.write_table(target, predictions_of_own_model_fn(experiment, chosen, source_path))
+            with outputs.staged(target) as stage:
+                count = writers.write_table(stage, predictions_of_own_model_fn(experiment, chosen, source_path))
             return _done(chosen.step, count, target)
 
     predictor = Predictor(model_dir, checkpoint, overrides, module=module)
     source = predictor.open(source_path)
-    _require_harmless(target, source_path, source.files, predictor.config.data.labels_near(source.files))
-    results = predictor.over(source)
+    _require_apart(target, source_path, source.files)
+    if predictor.model.pictures and files.is_folder(target):  # the usual mistake need not wait for the slow part
+        outputs.require_replaceable(os.path.join(target, f"{name}.png") for name in source.ids)
+    bad: dict[int, str] = {}
+    results = predictor.over(source, bad)
     if several(gate):
-        results = _gated(results, _gatekeeper(several(gate), predictor).over(source))
-    with terminal.Meter("Example", len(source)).shown() as meter:
-        predictor.model.write(target, meter.counting(results), predictor.config.data)
-    return _done(predictor.members[0].step, len(source), target)
+        results = _gated(results, _gatekeeper(several(gate), predictor).over(source, {}))
+    with outputs.staged(target) as stage, terminal.Meter("Example", len(source)).shown() as meter:
+        first = list(itertools.islice(results, 1))
+        if first:
+            predictor.model.write(stage, meter.counting(itertools.chain(first, results)), predictor.config.data)
+    done = _done(predictor.members[0].step, len(source) - len(bad), target) if first else None
+    raise_all(f"{len(bad):,} of {len(source):,} examples have no prediction:", [bad[each] for each in sorted(bad)])
+    assert done
+    return done
 
 
 def _gatekeeper(folders: list[Folder], gated: Predictor) -> Predictor:
@@ -82,14 +95,13 @@ def _gated(
         yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}
 
 
-def _require_harmless(target: str, source: str, inputs: Sequence[str], labels: Sequence[str]) -> None:
-    """Predictions must not land in a folder from which the inputs are read, or on the true labels."""
-    real, folders = os.path.realpath(target), {os.path.realpath(os.path.dirname(path)) for path in inputs}
+def _require_apart(target: str, source: str, inputs: Sequence[str]) -> None:
+    """Refuses to write predictions among the inputs, where the next call would read them as inputs."""
+    real, folders = os.path.realpath(target), set(map(os.path.realpath, {os.path.dirname(path) for path in inputs}))
     top = os.path.realpath(source)
-    namesakes = [path for path in inputs if os.path.basename(path) == os.path.basename(real)]
     holds_inputs = any(folder.startswith(f"{real}/") for folder in folders) and f"{real}/".startswith(f"{top}/")
-    if holds_inputs or real in {*folders, *map(os.path.realpath, [*inputs[:1], *namesakes, *labels])}:
-        raise UserError(f"--output: {target} holds your data, which predictions could replace. Choose another place.")
+    if holds_inputs or real in (*folders, top):
+        raise UserError(f"--output: {target} holds your data, which predictions would mix with. Choose another place.")
 
 
 def _done(step: int, count: int, target: str) -> Predicted:

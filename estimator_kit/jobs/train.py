@@ -10,6 +10,7 @@ from typing import Any
 from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.config.schema import Config
+from estimator_kit.engine import repair
 from estimator_kit.engine.cluster import Cluster
 from estimator_kit.engine.estimators import Built
 from estimator_kit.engine.experiment import Experiment
@@ -49,11 +50,12 @@ def train(
         if fresh:
             trainer.start_afresh()
         trainer.resume()
-        if trainer.steps_left is None:
-            log.info("%s has no steps left to train.", trainer.run.path)
-        else:
-            trainer.train([Profiler(trainer.run.path, trainer.steps_left)] if profile else [])
-        result = trainer.result or trainer.finish()
+        with repair.noting_bad_examples(trainer.run, trainer.experiment.data.splits):
+            if trainer.steps_left is None:
+                log.info("%s has no steps left to train.", trainer.run.path)
+            else:
+                trainer.train([Profiler(trainer.run.path, trainer.steps_left)] if profile else [])
+            result = trainer.result or trainer.finish()
         log.info("%s", _summary(result))
     return result
 
@@ -90,6 +92,11 @@ def _shape_of(config: Config) -> dict[str, Any]:
 
 
 def _summary(result: Result) -> str:
+    if result.unscored:
+        return (
+            f"Done at step {result.last_step}. {result.unscored} checkpoints are not scored yet, so the result comes "
+            f"from the evaluator job: estimator-kit evaluate --model_dir {result.model_dir} --watch"
+        )
     metrics = "".join(f", {name} {terminal.number(value)}" for name, value in result.metrics.items() if "/" not in name)
     module = f"\nModule: {result.export}" if result.export else ""
     return f"Done at step {result.last_step}. Result: step {result.step}{metrics}.{module}"

@@ -43,11 +43,11 @@ class TaskAccuracy(MeanOverExamples):
 
 
 class EndpointAccuracy(MeanOverExamples):
-    """Top-1 and top-5 for each endpoint; the plain names are those of the endpoint with the best top-1."""
+    """Top-1 and top-5 for each endpoint; the plain names are those of `chosen`, or of the one with the best top-1."""
 
-    def __init__(self, endpoints: Sequence[str]) -> None:
+    def __init__(self, endpoints: Sequence[str], chosen: str | None = None) -> None:
         super().__init__()
-        self._endpoints = endpoints
+        self._endpoints, self._chosen = endpoints, chosen
         self.names = (
             "top1_accuracy",
             "top5_accuracy",
@@ -60,5 +60,5 @@ class EndpointAccuracy(MeanOverExamples):
 
     def result(self) -> dict[str, float]:
         found = super().result()
-        best = max(self._endpoints, key=lambda name: found[f"top1_accuracy_{name}"])
+        best = self._chosen or max(self._endpoints, key=lambda name: found[f"top1_accuracy_{name}"])
         return found | {f"top{k}_accuracy": found[f"top{k}_accuracy_{best}"] for k in (1, 5)}

@@ -1,6 +1,6 @@
 """The base of model classes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from estimator_kit.compat import tf
@@ -102,8 +102,8 @@ class Model(Component):
         """An export's outputs."""
         return predictions
 
-    def settled_by(self, metrics: dict[str, float]) -> Self:
-        """The model to export, given how its checkpoint scored."""
+    def settled_by(self, score: Callable[[], dict[str, float]]) -> Self:
+        """The model to export. `score` returns its checkpoint's metrics."""
         return self
 
     def decide(self, prediction: Row) -> Row:
@@ -139,7 +139,12 @@ class Model(Component):
 
     def averages_with(self, other: "Model") -> bool:
         """Whether the mean of the two models' predictions makes sense."""
-        return type(self).predictions is type(other).predictions and self.facts.labels == other.facts.labels
+        is_alike = type(self).predictions is type(other).predictions and self.facts.labels == other.facts.labels
+        return is_alike and not self.compares_examples  # such a loss learns an embedding space of its own
+
+    def averageable(self, prediction: Row) -> Row:
+        """The part of a prediction that means the same in every model of an ensemble."""
+        return prediction
 
     @property
     def can_export(self) -> bool:

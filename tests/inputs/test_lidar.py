@@ -78,7 +78,7 @@ def test_frames_without_boxes_or_points_train_and_predictions_spare_the_labels(r
     settings = [f"data.root={root}", "data.holdout=0", "batch_size=1", "train_steps=4", "model.min_score=0"]
     result = kit.train(CONFIGS / "pillars.yaml", run, [*settings, "model.grid=16", "model.cylinder_grid=8"])
     assert np.isfinite(result.metrics["loss"]) and "from above" in (run / "report.html").read_text()
-    with pytest.raises(kit.UserError, match="holds your data"):
+    with pytest.raises(kit.UserError, match="did not write"):
         kit.predict(module=result.export, input=root, output=root / "training/label_2")
     shutil.rmtree(root / "training/label_2")
     kit.predict(module=result.export, input=root, output=root / "out")

@@ -29,7 +29,8 @@ def test_unchanged_functions_get_the_kits_jobs(tmp_path, run):
     assert best.metrics["accuracy"] == max(record.metrics["accuracy"] for record in records(run))
 
     x = np.array([[3, 3, 3], [-3, -3, -3]], np.float32)
-    module = tf.saved_model.load(result.export)
+    assert result.export is None and result.unscored == 2
+    module = tf.saved_model.load(best.export)
     assert module.signatures["serving_default"](x=tf.constant(x), kind=tf.constant([0, 1], tf.int64))[
         "label"
     ].numpy().tolist() == [1, 0]

@@ -77,7 +77,7 @@ def test_outputs_never_replace_other_files(trained):
     with pytest.raises(UserError, match="did not write"):
         kit.export(result.model_dir, output=root)
     for folder in ("images", "masks"):
-        with pytest.raises(UserError, match="could replace"):
+        with pytest.raises(UserError, match="holds your data|did not write"):
             kit.predict(module=result.export, input=root, output=root / folder)
 
 
@@ -86,9 +86,9 @@ def test_nested_inputs_are_safe_and_a_bad_place_is_explained(trained, tmp_path):
     for name in ("a/1.png", "b/2.png"):
         save(tmp_path / name, np.zeros((8, 8), np.uint8))
     for source, target in [(tmp_path, tmp_path), (f"{root}/images/*.png", root / "masks")]:
-        with pytest.raises(UserError, match="could replace"):
+        with pytest.raises(UserError, match="holds your data|did not write"):
             kit.predict(module=result.export, input=source, output=target)
-    with pytest.raises(UserError, match="Cannot write to"):
+    with pytest.raises(UserError, match="did not write"):
         kit.predict(module=result.export, input=tmp_path / "a", output=tmp_path / "b/2.png")
     with pytest.raises(UserError, match="Cannot write to"):
         kit.export(result.model_dir, output=tmp_path / "b/2.png/module")

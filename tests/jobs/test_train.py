@@ -7,13 +7,16 @@ import pytest
 import estimator_kit as kit
 from estimator_kit import cli, files
 from estimator_kit.compat import tf
+from estimator_kit.engine import preparing
 from estimator_kit.errors import UserError
+from estimator_kit.networks import layers
 from estimator_kit.run_dir.directory import RunDir
 from tests.support import (
     STALLING,
     TINY_UNET,
     TOY,
     config_file,
+    examples,
     finish,
     records,
     save,
@@ -198,3 +201,38 @@ def test_averaged_checkpoints_can_be_scored_and_exported(run):
     )
     assert kit.evaluate(run, "average").metrics["loss"] not in [record.metrics["loss"] for record in records(run)]
     assert kit.export(run, "average").export == str(run / "export/hub/average")
+
+
+@kit.register
+class Rows(kit.Data):
+    def prepare(self):
+        rows = [{"x": np.ones(4), "y": 0.7 if number == 50 else 0, "weight": 1.0} for number in range(60)]
+        return kit.Prepared(dict.fromkeys(("train", "validation"), kit.Source(list(map(str, rows)), rows.__getitem__)))
+
+
+def test_one_fraction_among_integers_is_kept_or_refused_but_never_cut(tmp_path, monkeypatch):
+    result = train(tmp_path / "kept", "data=Rows", "train_steps=0")
+    guess = kit.Predictor(result.model_dir)(x=np.ones(4))["outputs"]
+    assert result.metrics["loss"] == pytest.approx((59 * guess**2 + (guess - 0.7) ** 2) / 60, 1e-5)
+    monkeypatch.setattr(preparing, "_SCANNED_BYTES", 0)
+    with pytest.raises(UserError, match="holds 0.7, but the field is int32"):
+        train(tmp_path / "refused", "data=Rows")
+
+
+@kit.register
+class Pairs(kit.Model):
+    inputs, targets, compares_examples = ("x",), ("y",), True
+
+    def network(self, scope, inputs):
+        return layers.dense(scope / "line", inputs["x"], 1)[:, 0]
+
+    def losses(self, outputs, batch):
+        error = outputs - batch["y"] + batch["x"][:, 0]
+        return {"pairs": tf.reduce_mean(tf.square(error[:, None] - error), 1)}
+
+
+def test_a_loss_that_compares_examples_gets_its_batch_in_evaluation(run):
+    result = train(run, "model=Pairs", "batch_size=64", "train_steps=0", "evaluation.batch_size=3")
+    held = examples(kit.Data.model_validate(TOY["data"]).prepare().splits["validation"])
+    errors = np.array([row["x"] @ weights(run)["line/kernel"][:, 0] - row["y"] + row["x"][0] for row in held])
+    assert result.metrics["loss"] == pytest.approx(2 * errors.var(), 1e-5)

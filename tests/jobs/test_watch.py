@@ -50,3 +50,24 @@ def test_without_an_evaluator_disk_use_stays_bounded(run):
 def test_the_evaluator_gives_up_at_its_timeout(run):
     with pytest.raises(KitError, match="Gave up after 0.1 s of waiting for a trainer"):
         kit.evaluate(run, watch=True, timeout=0.1)
+
+
+def test_the_trainer_names_no_winner_while_checkpoints_wait(run):
+    train(run, *EXTERNAL, "train_steps=10")
+    kit.evaluate(run, watch=True)
+    result = train(run, *EXTERNAL, "export.checkpoint=best")
+    assert (result.step, result.metrics, result.export, result.unscored) == (20, {}, None, 2)
+    assert "best checkpoint" not in (run / "report.html").read_text()
+    assert kit.evaluate(run, watch=True) == train(run, *EXTERNAL, "export.checkpoint=best")
+
+
+def test_an_evaluator_leaves_the_scoring_to_an_inline_trainer(run):
+    evaluator = start("evaluate", "--model_dir", run, "--watch", "--json")
+    assert "Waiting for a trainer" in evaluator.stderr.readline()
+    os.environ["TOY_EVALUATION_SECONDS"] = "0.7"
+    try:
+        result = train(run)
+    finally:
+        del os.environ["TOY_EVALUATION_SECONDS"]
+    out, err = finish(evaluator)
+    assert json.loads(out)["metrics"] == result.metrics and "on 'validation'" not in err

@@ -1,5 +1,8 @@
+import functools
+import http.server
 import itertools
 import shutil
+import threading
 import types
 
 import numpy as np
@@ -18,7 +21,7 @@ from estimator_kit.metrics.neighbours import NearestNeighbours
 from estimator_kit.model_fns.images.exemplar import semi_hard_triplets
 from estimator_kit.model_fns.images.puzzles import distant_permutations
 from estimator_kit.networks.pooling import pool_to
-from tests.support import ROOT, assert_same, save, weights
+from tests.support import ROOT, assert_same, examples, save, weights
 
 SMALL = [
     "data.generate=40",
@@ -140,3 +143,39 @@ def test_a_foreign_module_needs_its_input_range_and_must_not_change(tmp_path, ru
     save(tmp_path / "new/=sum.png", np.zeros((9, 9), np.uint8))
     kit.predict(module=result.export, input=tmp_path / "new", output=tmp_path / "labels.csv")
     assert files.read_text(str(tmp_path / "labels.csv")).startswith("id,label,probability\n'=sum.png,")
+
+
+@pytest.mark.parametrize("which", ["every", "average"])
+def test_every_export_answers_with_the_endpoint_that_was_scored(pretrained, run, which):
+    settings = ["train_steps=30", "checkpoint.save_steps=15", "data.holdout=0.4", "data.generate=100"]
+    settings.append("model.endpoints=[block2, logits]")
+    result = linear_eval(run, pretrained.export, *settings, "export.checkpoint=every")
+    if which == "average":
+        kit.average(run)
+        result = types.SimpleNamespace(export=kit.export(run, which).export, metrics=kit.evaluate(run, which).metrics)
+    held = kit.Data.model_validate(kit.config(run / "config.yaml")["data"]).prepare().splits["validation"]
+    module = tf.saved_model.load(result.export)
+    hits = [np.argmax(module(row["image"][None])["probabilities"]) == row["label"] for row in examples(held)]
+    assert np.mean(hits) == result.metrics["top1_accuracy"] > result.metrics["top1_accuracy_logits"]
+
+
+def test_a_module_that_returns_a_list_is_read_from_a_url(tmp_path, run, monkeypatch):
+    module = tf.Module()
+    module.__call__ = tf.function(lambda x: [tf.reduce_mean(x, [1, 2]), x], [tf.TensorSpec([None, 32, 32, 3])])
+    tf.saved_model.save(module, str(tmp_path / "module"))
+    shutil.make_archive(tmp_path / "served/module", "gztar", tmp_path / "module")
+    monkeypatch.setenv("TFHUB_CACHE_DIR", str(tmp_path / "hub"))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        result = linear_eval(run, f"{url}/module.tar.gz", "model.input_range=[0, 1]")
+        with pytest.raises(UserError, match="Cannot open the module"):
+            linear_eval(tmp_path / "other", f"{url}/absent.tar.gz", "model.input_range=[0, 1]")
+        server.shutdown()
+    assert {"top1_accuracy_output_0", "top1_accuracy_output_1"} <= result.metrics.keys()
+
+
+def test_embeddings_are_not_averaged(pretrained):
+    with pytest.raises(UserError, match="embeddings .* do not line up"):
+        kit.Predictor([pretrained.model_dir], module=pretrained.export)

@@ -285,7 +285,7 @@ def test_predictions_never_replace_labels_or_inputs_in_another_root(config, draw
         (root / name).write_text("a\tb\tc\n")
     brief = ["checkpoint.warm_start=null", "data.generate=12", "train_steps=0", "export.checkpoint=none"]
     kit.train(CONFIGS / f"{config}.yaml", run, brief)
-    with pytest.raises(kit.UserError, match="could replace"):
+    with pytest.raises(kit.UserError, match="did not write"):
         kit.predict(run, input=root / source, output=root / target)
 
 

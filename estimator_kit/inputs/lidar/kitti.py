@@ -70,11 +70,6 @@ class Kitti(RootedData):
         is_above = files.is_folder(path) and not any(each.lower().endswith(".bin") for each in folders.visible(path))
         return self._source(_frames_in(path) if is_above else _frames_of(folders.inputs_at(path, (".bin",))), {})
 
-    def labels_near(self, paths: Sequence[str]) -> list[str]:
-        above = [os.path.dirname(os.path.dirname(path)) for path in paths[:1]]
-        above += [folders.child(self.root, "training") or self.root] if self.root else []
-        return list(filter(None, (folders.child(each, name) for each in above for name in ("label_2", "calib"))))
-
     def _source(self, by_id: dict[str, _Frame], labels: dict[str, list[kitti_files.Label]]) -> Source:
         ids, frames = list(by_id), list(by_id.values())
         for frame in frames:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -95,12 +94,6 @@ class ImageMasks(RootedData):
             pairs = Layout(self.images, self.masks).pairs(path)
             return pictures.image_source({name: pair.image for name, pair in pairs.items()})
         return pictures.images_at(path)
-
-    def labels_near(self, paths: Sequence[str]) -> list[str]:
-        above = set(folders.above(paths))
-        above |= {self.root, *folders.split_folders(self.root).values()} if self.root else set()
-        roots = [root for root in above if folders.child(root, self.images)]
-        return list(filter(None, (folders.child(root, self.masks) for root in roots)))
 
     def _from_shards(self, paths: list[str]) -> Source:
         """TFRecords with the features `id`, `img` and `mask`, the last two as image files."""

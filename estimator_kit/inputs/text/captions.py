@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from estimator_kit import files
@@ -83,10 +83,6 @@ class Captions(RootedData):
         root = os.path.dirname(paths[0])
         root = os.path.dirname(root) if os.path.basename(root).casefold() == "annotations" else root
         return _source(self._pairs(paths, root, None), root, paths, [])
-
-    def labels_near(self, paths: Sequence[str]) -> list[str]:
-        found = [_captions_in(root) for root in [*folders.above(paths), *filter(None, [self.root])]]
-        return [*filter(None, found), *super().labels_near(paths)]
 
     def _lists(self, root: str) -> dict[str, list[str]]:
         if found := folders.split_files(root, self.suffixes):

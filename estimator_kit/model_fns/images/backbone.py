@@ -38,5 +38,11 @@ class Backbone(Model):
             return endpoints
         return self.task(scope, tf.reshape(endpoints["logits"], [*shape[:-3], self.logit_count]))
 
+    def averages_with(self, other: Model) -> bool:
+        return bool(self.targets) and super().averages_with(other)  # a pretext task has only embeddings
+
+    def averageable(self, prediction: Row) -> Row:
+        return {"probabilities": prediction["probabilities"]}
+
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         writers.write_table(output, ({"id": example["id"], "embedding": row["pre_logits"]} for example, row in results))

@@ -1,6 +1,6 @@
 """Measures a module by classifiers on its frozen features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -87,15 +87,23 @@ class LinearEval(Model):
         return dict(self.decide(predictions))
 
     def decide(self, prediction: Row) -> Row:
-        return {**prediction, "probabilities": prediction[self._answer()]}
+        is_ensemble = prediction.keys() == {"probabilities"}
+        return prediction if is_ensemble else {**prediction, "probabilities": prediction[self._answer()]}
 
-    def settled_by(self, metrics: dict[str, float]) -> Self:
+    def averageable(self, prediction: Row) -> Row:
+        return {"probabilities": prediction[self._answer()]}
+
+    def settled_by(self, score: Callable[[], dict[str, float]]) -> Self:
+        metrics = {} if self.answer_with or len(self._endpoints) == 1 else score()
         scores = {name: metrics[key] for name in self._endpoints if (key := f"top1_accuracy_{name}") in metrics}
         best = max(scores, key=scores.__getitem__, default=None)
         return self.model_copy(update={"answer_with": self.answer_with or best})
 
     def metrics(self) -> list[Metric]:
-        return [EndpointAccuracy(self._endpoints), NearestNeighbours(FEATURES + self._last_vector(), self.neighbours)]
+        return [
+            EndpointAccuracy(self._endpoints, self.answer_with),
+            NearestNeighbours(FEATURES + self._last_vector(), self.neighbours),
+        ]
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         write_labels(output, results, self.facts)

@@ -13,7 +13,6 @@ from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.metrics.retrieval import EmbeddingAccuracy, Retrieval
 from estimator_kit.model_fns import writers
-from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.classes import cross_entropy
 from estimator_kit.model_fns.comparing import Everyone, with_everyone
 from estimator_kit.model_fns.text.reader import TextModel
@@ -104,9 +103,6 @@ class Align(TextModel):
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {"serving_default": ("image",), "image": ("image",), "text": ("tokens",)}
-
-    def averages_with(self, other: Model) -> bool:
-        return False  # each has a space of its own
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         def line(example: Example, row: Row) -> Row:
