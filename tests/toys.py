@@ -64,7 +64,7 @@ class Line(kit.Model):
         return layers.dense(scope / "head", x, 1)[:, 0]
 
     def losses(self, outputs, batch):
-        return {"square": kit.Loss(batch["weight"] * (outputs - batch["y"]) ** 2, batch["weight"])}
+        return {"square": kit.Loss(batch["weight"] * (outputs - tf.cast(batch["y"], tf.float32)) ** 2, batch["weight"])}
 
     def metrics(self):
         return [Error()]

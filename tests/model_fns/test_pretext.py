@@ -147,7 +147,13 @@ def test_a_foreign_module_needs_its_input_range_and_must_not_change(tmp_path, ru
 
 @pytest.mark.parametrize("which", ["every", "average"])
 def test_every_export_answers_with_the_endpoint_that_was_scored(pretrained, run, which):
-    settings = ["train_steps=30", "checkpoint.save_steps=15", "data.holdout=0.4", "data.generate=100"]
+    settings = [
+        "train_steps=120",
+        "checkpoint.save_steps=60",
+        "learning_rate.base=0.01",
+        "data.holdout=0.4",
+        "data.generate=300",
+    ]
     settings.append("model.endpoints=[block2, logits]")
     result = linear_eval(run, pretrained.export, *settings, "export.checkpoint=every")
     if which == "average":
