@@ -12,9 +12,10 @@ with loading.tensorflow_settings():
     import tensorflow as tf
     import tf_keras as keras
 
-    from estimator_kit.compat import bridge
+    from estimator_kit.compat import bridge, onednn
 
     bridge.install()
+    onednn.install()
 
 tf1: Any = tf.compat.v1
 

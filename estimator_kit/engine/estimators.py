@@ -1,6 +1,5 @@
 """Builds Google's Estimator or TPUEstimator, with its `TrainSpec` and `EvalSpec`."""
 
-import contextlib
 import dataclasses
 import inspect
 from collections.abc import Sequence
@@ -19,7 +18,6 @@ from estimator_kit.engine.training_graph import SAVER
 from estimator_kit.errors import UserError
 from estimator_kit.model_fns.recipe import Recipe
 from estimator_kit.model_fns.specs import RECIPE
-from estimator_kit.networks.convolution import guarded_gradients
 from estimator_kit.warm_start.starter import Starter
 
 
@@ -56,8 +54,7 @@ def make_estimator(
 
     def model_fn(features: Any, labels: Any, mode: str, params: dict[str, Any], config: Any) -> Any:
         plain = tf.autograph.experimental.do_not_convert(model.model_fn)  # a strategy would have it rewritten, slowly
-        with guarded_gradients() if mode == tf.estimator.ModeKeys.TRAIN else contextlib.nullcontext():
-            spec = plain(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
+        spec = plain(features, labels, mode, {**params, RECIPE: recipe, "estimator_kit_run_config": config})
         if hasattr(spec, "as_estimator_spec") and placement.strategy != "tpu":
             spec = spec.as_estimator_spec()
         if starter and mode == tf.estimator.ModeKeys.TRAIN and starter.plan is None:

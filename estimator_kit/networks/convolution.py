@@ -1,16 +1,16 @@
 """Convolution, in whichever of its equal forms oneDNN computes quickly and rightly."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.onednn import may_go_wrong_strided
 
 _TINY_MAP, _SMALL_MAP = 16, 144
 """Up to so many output pixels, a matrix product is faster: for a wide convolution, and for a filter's gradient."""
-_BY_PRODUCT, _UNSTRIDED = "EstimatorKitByProduct", "EstimatorKitUnstrided"
+_BY_PRODUCT = "EstimatorKitByProduct"
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, is_compiled: bool) -> tf.Tensor:
@@ -25,7 +25,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, is_compiled: bool) ->
         patches = tf.matmul(choose[None], tf.reshape(x, [-1, height * width, channels]))
         rows = tf.matmul(tf.reshape(patches, [-1, tall * wide * channels]), tf.reshape(kernel, [-1, filters]))
         return tf.reshape(rows, [-1, *windows.shape[:2], filters])
-    if stride > 1 and _goes_wrong_strided(kernel):
+    if stride > 1 and may_go_wrong_strided(kernel.shape):
         x, stride = x[:, ::stride, ::stride], 1
     padding = "SAME" if stride == 1 or tall * wide == 1 else "VALID"
     if padding == "VALID":
@@ -49,28 +49,6 @@ def _gradients_by_product(op: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Ten
     rows = tf.reshape(patches, [-1, tall * wide * channels]), tf.reshape(upstream, [-1, filters])
     by_input = tf1.nn.conv2d_backprop_input(x.shape, kernel, upstream, strides, padding)
     return by_input, tf.reshape(tf.matmul(*rows, transpose_a=True), kernel.shape)
-
-
-def _goes_wrong_strided(kernel: tf.Tensor) -> bool:
-    """With AVX2, oneDNN gets the gradient of such a kernel wrong, unless its stride is 1."""
-    return kernel.shape.is_fully_defined() and kernel.shape[:2] == [1, 1] and kernel.shape[2] % 8 > 0
-
-
-def guarded_gradients() -> AbstractContextManager[None]:
-    """Keeps convolutions that are not the kit's own from that fault, in the current graph."""
-    return tf1.get_default_graph().gradient_override_map({"Conv2D": _UNSTRIDED})
-
-
-@tf.RegisterGradient(_UNSTRIDED)
-def _gradients_unstrided(op: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    x, kernel = op.inputs
-    how = {name: op.get_attr(name) for name in ("strides", "padding", "explicit_paddings", "data_format", "dilations")}
-    by_input = tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, out_backprop=upstream, **how)
-    if _goes_wrong_strided(kernel) and not how["explicit_paddings"]:
-        x, how["strides"] = x[tuple(slice(None, None, step) for step in how["strides"])], [1] * 4
-    return by_input, tf.raw_ops.Conv2DBackpropFilter(
-        input=x, filter_sizes=tf.shape(kernel), out_backprop=upstream, **how
-    )
 
 
 def _cells(x: tf.Tensor) -> np.ndarray:
