@@ -7,6 +7,8 @@ from typing import Any
 
 __version__ = "0.3.0"
 
+os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Estimator needs Keras 2, whoever imports TensorFlow next
+
 _VERBS = (
     *("init", "train", "evaluate", "export", "predict", "average"),
     *("inspect", "analyze", "convert", "launch", "run", "schema"),

@@ -23,6 +23,7 @@ def install() -> None:
         deprecation._PRINT_DEPRECATION_WARNINGS = False
         module_wrapper._PER_MODULE_WARNING_LIMIT = 0
     _prefer_tf_keras()
+    _rebind_after_hub()
     if tf.__version__.startswith("2.15."):
         return
     _restore_export_names()
@@ -37,6 +38,14 @@ def _prefer_tf_keras() -> None:
     root = os.path.dirname(importlib.import_module("tf_keras").__file__ or "")
     for name, version in [("tensorflow", "_v2"), ("tensorflow.compat.v1", "_v1"), ("tensorflow.compat.v2", "_v2")]:
         importlib.import_module(name).__path__.insert(0, os.path.join(root, "api", version))
+
+
+def _rebind_after_hub() -> None:
+    """Points `tf.keras` at `tf_keras` if importing `tensorflow_hub` has bound it to another Keras."""
+    if hub := sys.modules.get("tensorflow_hub"):
+        tf.keras = importlib.import_module("tf_keras.api._v2.keras")
+        if not hub.KerasLayer.__base__.__module__.startswith("tf_keras."):  # on 2.15, it extends the `keras` package
+            vars(hub)["KerasLayer"] = importlib.reload(hub.keras_layer).KerasLayer
 
 
 def _restore_export_names() -> None:

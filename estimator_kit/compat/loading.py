@@ -42,12 +42,16 @@ def is_verbose() -> bool:
 
 
 def _require_unbound_keras(tensorflow: ModuleType) -> None:
-    """`tf.keras` is loaded on first use, and then stays the library that it was."""
-    used = "tensorflow_hub" in sys.modules or "Model" in vars(vars(tensorflow)["keras"])
-    if used and os.environ.get("TF_USE_LEGACY_KERAS") not in ("1", "true", "True"):
+    """Refuses if the program has taken another Keras from `tf.keras`, which is loaded on first use.
+
+    Importing `tensorflow_hub` loads it too, but the bridge can undo that.
+    """
+    bound = vars(vars(tensorflow)["keras"]).get("Model")
+    is_hubs_doing = "tensorflow_hub" in sys.modules and "tensorflow.keras" not in sys.modules
+    if bound and not bound.__module__.startswith("tf_keras.") and not is_hubs_doing:
         raise UserError(
-            "tensorflow_hub or tf.keras was used before estimator_kit.compat, and is bound to a Keras that Estimator "
-            "cannot use. Import estimator_kit.compat first, or set TF_USE_LEGACY_KERAS=1."
+            "tf.keras was used before estimator_kit was imported, and is bound to a Keras that Estimator cannot use. "
+            "Import estimator_kit first, or set TF_USE_LEGACY_KERAS=1."
         )
 
 

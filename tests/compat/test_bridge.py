@@ -7,6 +7,7 @@ import pytest
 
 from estimator_kit.compat import keras, loading, tf
 from estimator_kit.errors import UserError
+from tests.support import TOY
 
 
 @pytest.mark.parametrize(
@@ -58,3 +59,15 @@ def test_the_bridge_may_come_after_tensorflow_but_not_after_keras():
     assert done.stdout.startswith("tf_keras."), done.stderr
     done = run_python("import tensorflow as tf; tf.keras.layers.Dense; import estimator_kit.compat")
     assert "tf.keras was used before" in done.stderr
+
+
+@pytest.mark.parametrize("imports", ["estimator_kit as kit, tensorflow_hub", "tensorflow_hub, estimator_kit as kit"])
+def test_tensorflow_hub_may_be_imported_before_or_after_the_kit(imports, run):
+    done = run_python(
+        f"import {imports}, tensorflow as tf\n"
+        f"result = kit.train({TOY}, '{run}', ['model.in_keras=true', 'train_steps=1', 'export.checkpoint=best'])\n"
+        "kit.Predictor(result.model_dir)(x=[0.0] * 4)\n"
+        "tf.keras.Sequential([tensorflow_hub.KerasLayer(result.export)])(tf.zeros([1, 4]))\n"
+        "print(tf.keras.Model.__module__, tensorflow_hub.KerasLayer.__base__.__module__)"
+    )
+    assert done.stdout.count("tf_keras.") == 2, done.stderr
