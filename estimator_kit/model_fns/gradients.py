@@ -50,7 +50,7 @@ class Objective:
         )
 
     def _forward(self, batch: Tensors) -> tuple[Pass, dict[str, Loss]]:
-        run = replace(self._run, example_seeds=batch[SEED], statistics={}, penalties=[], draws=[])
+        run = replace(self._run, example_seeds=batch[SEED], statistics={}, penalties=[], regularizers=set(), draws=[])
         return run, loss_terms(self._model, forward(self._model, Scope(self._weights, run), batch), batch)
 
     def _backward(

@@ -77,8 +77,8 @@ class TrainStep:
         ages = self._state("statistics_age", [_SETTLED * (name in loaded) for name in self._statistic_names()])
 
         def update() -> tf.Operation:
-            changes = {name: recipe.optimizer.apply(move) for name, move in moves.items()}
-            return tf.group(*changes.values(), *self._learn_statistics(found.statistics, ages))
+            changes = [_constrained(trained[name], recipe.optimizer.apply(move)) for name, move in moves.items()]
+            return tf.group(*changes, *self._learn_statistics(found.statistics, ages))
 
         # A weight that changed while the backward pass still held it would be copied first.
         with tf.control_dependencies([self.loss, norm]):
@@ -132,11 +132,11 @@ class TrainStep:
         if not statistics:
             return []
         momenta = tf.constant([statistics[name].momentum if name in statistics else 1.0 for name in names])
-        shares = tf.unstack(averaging_share(momenta, ages + tf.cast(self._step, tf.float32)))
+        paced = tf.unstack(averaging_share(momenta, ages + tf.cast(self._step, tf.float32)))
+        shares = dict(zip(names, paced, strict=True))
         return [
-            move_towards(self._network[name], statistics[name].value, share)
-            for name, share in zip(names, shares, strict=True)
-            if name in statistics
+            move_towards(self._network[name], statistic.value, shares.get(name, 1 - statistic.momentum))
+            for name, statistic in statistics.items()
         ]
 
     def _make_averages(self) -> dict[str, tf.Variable]:
@@ -153,7 +153,17 @@ class TrainStep:
         share, changes = averaging_share(self._recipe.update.moving_average, self._step), []
         for name, variable in self._network.items():
             if not self._recipe.update.is_frozen(name):
-                with tf.control_dependencies([after]):
-                    value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-                changes.append(move_towards(averages[name], value, share))
+                changes.append(move_towards(averages[name], _read(variable, after), share))
         return changes
+
+
+def _constrained(variable: tf.Variable, update: tf.Operation) -> tf.Operation:
+    """`update`, followed by the variable's constraint, such as a Keras layer's `kernel_constraint`."""
+    if variable.constraint is None:
+        return update
+    return assign(variable, variable.constraint(_read(variable, after=update)))
+
+
+def _read(variable: tf.Variable, after: tf.Operation) -> tf.Tensor:
+    with tf.control_dependencies([after]):
+        return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)

@@ -1,16 +1,18 @@
 """Lets a `tf_keras` model be a network, or part of one.
 
-Left alone in Estimator's graph mode, Keras batch norm never learns its statistics and Keras dropout
-cannot be resumed. Both kinds of layer keep their variables here, and compute as the kit's own do.
+Left alone in Estimator's graph mode, Keras batch norm never learns its statistics and random layers
+cannot be resumed. Both keep their variables here, and compute as the kit's own do: see `keras_layers`.
 """
 
-import functools
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from estimator_kit.compat import keras, tf
-from estimator_kit.networks import layers
+from estimator_kit.compat import keras, tf, tf1
+from estimator_kit.compat.keras_internals import BatchNormalizationBase, ancestors, learning_phase_scope, writes
+from estimator_kit.errors import UserError
+from estimator_kit.networks.keras_layers import CURRENT_CALL, KerasCall, adapt, refuse_unsupported
 from estimator_kit.networks.scope import Scope, name_hash
 
 _POLICIES = {tf.float32: "float32", tf.bfloat16: "mixed_bfloat16", tf.float16: "mixed_float16"}
@@ -20,23 +22,73 @@ def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     """Calls the Keras layer or model that `make` returns. Its variables are named `scope/layer/weight`."""
     if scope.path not in scope.weights.kept:
         scope.weights.kept[scope.path] = _built(scope, make, inputs)
-    model = scope.weights.kept[scope.path]
+    model, graph = scope.weights.kept[scope.path], tf1.get_default_graph()
+    scopes: dict[int, Scope] = {}
+    variables: dict[str, tf.Variable] = {}
     for place, layer in _walk(scope, model):
-        for variable in layer._trainable_weights + layer._non_trainable_weights:
-            leaf = variable.name.rpartition(":")[0].rpartition("/")[2]
-            plain = getattr(variable, "_variable", variable)  # without the mixed-precision wrapper
-            if not any(plain is known for known in scope.weights.variables.values()):
-                scope.weights.variables[_unused(place.name(leaf), scope.weights.variables)] = plain
-                if not layer.trainable:
-                    scope.weights.fixed.add(place.name(leaf))
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.call = functools.partial(_batch_norm, place, layer)
-        elif isinstance(layer, keras.layers.Dropout):
-            layer.call = functools.partial(_dropout, place, layer)
-    outputs = model(inputs, training=scope.run.training)
+        own = _register_variables(place, layer)
+        variables |= own
+        scopes.setdefault(id(layer), _norm_scope(place, own) if isinstance(layer, BatchNormalizationBase) else place)
+        refuse_unsupported(layer)
+        adapt(layer)
+    before, token = len(graph.get_operations()), CURRENT_CALL.set(KerasCall(scopes, graph))
+    try:
+        outputs = model(inputs, training=scope.run.training)
+    finally:
+        CURRENT_CALL.reset(token)
     if scope.run.training:
-        scope.run.penalties.extend(model.losses)
+        _add_weight_penalties(scope, model)
+        if not (scope.run.serving or tf.executing_eagerly()):
+            _refuse_lost_updates(scope, graph.get_operations()[before:], variables, outputs)
     return outputs
+
+
+def _register_variables(scope: Scope, layer: Any) -> dict[str, tf.Variable]:
+    """Adds the layer's own variables to the network's, and returns them by name. A shared one keeps its first name."""
+    known, own = scope.weights.variables, {}
+    for variable in layer._trainable_weights + layer._non_trainable_weights:
+        plain = getattr(variable, "_variable", variable)  # without the mixed-precision wrapper
+        name = next((name for name, each in known.items() if each is plain), None)
+        if name is None:
+            name = _unused(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
+            known[name] = plain
+            if not layer.trainable:
+                scope.weights.fixed.add(name)
+        own[name] = plain
+    return own
+
+
+def _norm_scope(scope: Scope, variables: dict[str, tf.Variable]) -> Scope:
+    """The scope that a batch norm's statistics are registered in: another one, if the layer is shared."""
+    for name in variables:
+        path, _, leaf = name.rpartition("/")
+        if leaf == "moving_mean":
+            return replace(scope, path=path)
+    if variables:
+        raise UserError(f"call_keras: two batch norms are called '{scope.path}'. Give each a name of its own.")
+    return scope  # never called, so never built
+
+
+def _add_weight_penalties(scope: Scope, model: Any) -> None:
+    for _, layer in _walk(scope, model):
+        for regularizer in layer._callable_losses:
+            if regularizer not in scope.run.regularizers and (penalty := regularizer()) is not None:
+                scope.run.regularizers.add(regularizer)
+                scope.run.penalties.append(penalty)
+
+
+def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[str, Any], outputs: Any) -> None:
+    """A graph runs only the assignments that its outputs depend on, and each replica would make its own."""
+    assignments = list(writes(ops, variables))
+    computed = ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
+    for name, op in assignments:
+        if scope.run.replicas.count > 1:
+            raise UserError(f"call_keras: a layer assigns to '{name}', which replicas cannot share. Use one replica.")
+        if op not in computed:
+            raise UserError(
+                f"call_keras: a layer assigns to '{name}', and Estimator's graph would never run that update. "
+                "Remove the layer, or compute its output under tf.control_dependencies of the assignment."
+            )
 
 
 def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
@@ -46,8 +98,14 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     keras.mixed_precision.set_global_policy(_POLICIES[scope.run.dtype])
     random.seed(scope.weights.seed + name_hash(scope.path))  # Keras initialisers draw their seeds from it
     try:
-        with tf.init_scope(), tf.variable_creator_scope(_mirrored):
+        # Built as for inference, because a synchronised batch norm would otherwise wait for the other replicas.
+        with tf.init_scope(), tf.variable_creator_scope(_mirrored), learning_phase_scope(0):
             model = make()
+            if not isinstance(model, tf.Module) or not hasattr(model, "_callable_losses"):
+                kind = f"{type(model).__module__}.{type(model).__name__}"
+                raise UserError(f"call_keras: '{scope.path}' is a {kind}. Use a layer of estimator_kit.compat.keras.")
+            for _, layer in _walk(scope, model):  # before the call that builds them, which they may not survive
+                refuse_unsupported(layer)
             if not (isinstance(model, keras.Model) and model.built):
                 model(tf.nest.map_structure(lambda x: keras.Input(x.shape[1:], dtype=x.dtype), inputs))
         return model
@@ -70,24 +128,3 @@ def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:
 
 def _unused(name: str, taken: dict[str, Any]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
-
-
-@tf.autograph.experimental.do_not_convert
-def _batch_norm(scope: Scope, layer: Any, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
-    axis = layer.axis[0]
-    if len(layer.axis) > 1:
-        raise NotImplementedError(f"{scope.path}: batch norm over several axes is not supported.")
-    size = [inputs.shape[axis]]
-    gamma = layer.gamma if layer.scale else tf.ones(size)
-    beta = layer.beta if layer.center else tf.zeros(size)
-    parameters = [tf.convert_to_tensor(each) for each in (gamma, beta, layer.moving_mean, layer.moving_variance)]
-    order = list(range(inputs.shape.rank))
-    order[axis], order[-1] = order[-1], order[axis]
-    swap = (lambda x: x) if order == sorted(order) else (lambda x: tf.transpose(x, order))
-    scope = scope if training and layer.trainable else scope.for_inference()
-    return swap(layers.normalize(scope, swap(inputs), parameters, layer.momentum, layer.epsilon))
-
-
-@tf.autograph.experimental.do_not_convert
-def _dropout(scope: Scope, layer: Any, inputs: tf.Tensor, training: Any = None) -> tf.Tensor:
-    return layers.dropout(scope, inputs, layer.rate if training else 0, layer._get_noise_shape(inputs))

@@ -84,10 +84,9 @@ def normalize(
     valid: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Batch norm with given (gamma, beta, moving mean, moving variance)."""
-    run = scope.run
-    learning = run.training and not any(run.is_frozen(scope.name(leaf)) for leaf in ("gamma", "moving_mean"))
+    run, learning = scope.run, uses_batch_statistics(scope)
     if learning and (valid is not None or (run.sync_batch_norm and run.replicas.count > 1)):
-        mean, variance, count = _moments(scope, tf.cast(x, tf.float32), valid)
+        mean, variance, count = moments(scope, tf.cast(x, tf.float32), valid)
         scale = parameters[0] * tf.math.rsqrt(variance + epsilon)
         y = tf.cast((tf.cast(x, tf.float32) - mean) * scale + parameters[1], x.dtype)
         variance *= count / tf.maximum(count - 1, 1)
@@ -103,7 +102,12 @@ def normalize(
     return y
 
 
-def _moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def uses_batch_statistics(scope: Scope) -> bool:
+    """A batch norm does so in training, unless it is frozen."""
+    return scope.run.training and not any(scope.run.is_frozen(scope.name(leaf)) for leaf in ("gamma", "moving_mean"))
+
+
+def moments(scope: Scope, x: tf.Tensor, valid: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Mean, variance and count. Two passes, since E[x²] - E[x]² loses its digits in float32."""
     total = scope.run.replicas.sum if scope.run.sync_batch_norm else list
     axes = list(range(x.shape.rank - 1))

@@ -77,6 +77,8 @@ class Pass:
     """[batch] of int32, each a function of the example's position in the stream."""
     statistics: dict[str, list[Statistic]] = field(default_factory=dict)
     penalties: list[tf.Tensor] = field(default_factory=list)
+    regularizers: set[Callable[[], Any]] = field(default_factory=set)
+    """The weight regularisers that `penalties` already holds: each counts once, however often its layer is called."""
     draws: list[str] = field(default_factory=list)
 
     def mean_statistics(self) -> dict[str, Statistic]:

@@ -1,0 +1,33 @@
+"""The private parts of Keras and TensorFlow that `call_keras` needs."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework.auto_control_deps_utils import get_read_write_resource_inputs
+from tf_keras.src.backend import RandomGenerator
+from tf_keras.src.backend import deprecated_internal_learning_phase_scope as learning_phase_scope
+from tf_keras.src.layers.normalization.batch_normalization import BatchNormalizationBase
+
+__all__ = ["BatchNormalizationBase", "RandomGenerator", "ancestors", "learning_phase_scope", "writes"]
+
+
+def writes(ops: list[tf.Operation], variables: dict[str, Any]) -> Iterator[tuple[str, tf.Operation]]:
+    """(name, op) for each of `ops` that assigns to one of `variables`, in the current graph and replica."""
+    graph = tf.compat.v1.get_default_graph()
+    inside = graph.capture if graph.building_function else lambda handle: handle
+    names = {inside(variable.handle).ref(): name for name, variable in variables.items()}
+    for op in ops:
+        for handle in get_read_write_resource_inputs(op)[1]:
+            if handle.ref() in names:
+                yield names[handle.ref()], op
+
+
+def ancestors(outputs: Iterable[Any]) -> set[tf.Operation]:
+    """The ops that run when `outputs` are computed."""
+    found, pending = set(), [each.op for each in outputs if tf.is_symbolic_tensor(each)]
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [*(each.op for each in op.inputs), *op.control_inputs]
+    return found
