@@ -6,11 +6,20 @@ from typing import Any
 
 from estimator_kit.errors import listing
 
+_TITLES = {
+    "loaded": "loaded",
+    "transposed": "of them transposed from PyTorch's layout",
+    "initial": "left at initial values",
+    "unused": "unused in the source",
+}
+
 
 def describe(report: dict[str, Any], in_full: bool = False) -> str:
     lines = [f"Warm start from {report['source']}"]
-    for key, title in [("loaded", "loaded"), ("initial", "left at initial values"), ("unused", "unused in the source")]:
-        names = report[key]
+    for key, title in _TITLES.items():
+        names = report.get(key, [])
+        if key == "transposed" and not names:
+            continue
         lines.append(f"  {len(names)} {title}" + ("" if in_full or not names else f": {_by_scope(names)}"))
         if in_full:
             lines += [f"    {name} <- {names[name]}" if key == "loaded" else f"    {name}" for name in names]

@@ -26,7 +26,7 @@ def _layer(ours: str, theirs: str, leaves: dict[str, str]) -> dict[str, str]:
 _KERNEL = {"kernel": ".weight"}
 _NORM = {"gamma": ".weight", "beta": ".bias", "moving_mean": ".running_mean", "moving_variance": ".running_var"}
 _UNIT = r"encoder/block(\d)/unit(\d+)"
-_RESNET = KnownMap(
+RESNET = KnownMap(
     sign="layer1.0.conv1.weight",
     scope="encoder",
     body=r"layer\d\..*",
@@ -54,10 +54,13 @@ _AS_GOOGLE_NAMES_IT = {
 
 def recognise(stored: Stored) -> tuple[Stored, KnownMap | None]:
     """The map for these weights, if there is one; image weights gain the normalisation that they expect."""
-    if _RESNET.sign not in stored.shapes:
+    if RESNET.sign not in stored.shapes:
         aliases = {_googles_name(name): name for name in stored.shapes}
         is_bert = not stored.studied and (BERT.sign in stored.shapes or BERT.sign in aliases)
-        return (replace(stored, aliases=aliases | stored.aliases), BERT) if is_bert else (stored, None)
+        if not is_bert:
+            return stored, None
+        layout = stored.layout or (None if BERT.sign in stored.shapes else "pytorch")  # by `transformers`' names
+        return replace(stored, aliases=aliases | stored.aliases, layout=layout), BERT
     given = stored.settings.get("pretrained_cfg", stored.settings)
     added = {
         "input.mean": 255 * np.array(given.get("mean", [0.485, 0.456, 0.406])),
@@ -65,7 +68,7 @@ def recognise(stored: Stored) -> tuple[Stored, KnownMap | None]:
     }
     shapes = stored.shapes | {name: value.shape for name, value in added.items()}
     whole = replace(stored, shapes=shapes, read=lambda name: added[name] if name in added else stored.read(name))
-    return whole, _RESNET
+    return replace(whole, layout=stored.layout or "pytorch"), RESNET
 
 
 def _googles_name(name: str) -> str:

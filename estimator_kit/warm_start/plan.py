@@ -1,14 +1,17 @@
 """Matches a model's variables with a source's, and refuses with every mismatch at once."""
 
 import difflib
+import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from estimator_kit import patterns
 from estimator_kit.errors import UserError, listing, raise_all
-from estimator_kit.warm_start.known_maps import recognise
+from estimator_kit.warm_start.architectures import encoder_problems, resnet_differences
+from estimator_kit.warm_start.known_maps import RESNET, recognise
 from estimator_kit.warm_start.settings import WarmStart
 from estimator_kit.warm_start.sources import Stored, open_weights
 
@@ -47,14 +50,28 @@ class Plan:
         return {
             "source": " and ".join(part.source.place for part in self.parts),
             "loaded": loaded,
+            "transposed": [
+                ours
+                for part in self.parts
+                for ours, theirs in part.loaded.items()
+                if part.transposed and _is_kernel(ours, len(part.source.shapes[theirs]))
+            ],
             "initial": [name for name in self.variables if name not in loaded],
             "unused": sorted(name for part in self.parts for name in part.source.shapes.keys() - part.loaded.values()),
         }
 
 
-def make_plan(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool, labels: list[str]) -> Plan:
-    """Where the transforms normalise the input, the source's normalisation is not loaded on top."""
+def make_plan(
+    settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool, labels: list[str], encoder: Any = None
+) -> Plan:
+    """Chooses the source of each variable in `shapes`. `encoder` is the model's, if it has one.
+
+    Where the transforms normalise the input, the source's normalisation is not loaded on top.
+    """
     parts = [_part(each, shapes, input_is_normalized) for each in settings.all()]
+    for part in parts:
+        if any(name.startswith("encoder/") for name in part.loaded):
+            raise_all(f"Cannot warm-start from {part.source.place}:", encoder_problems(part.source, encoder))
     if twice := [name for name in shapes if sum(name in part.loaded for part in parts) > 1]:
         raise UserError(f"{_KEY}.also: two sources would load {listing(twice, 3)}. Give each a var_init.")
     theirs = parts[0].source.labels
@@ -70,11 +87,15 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
     source, known = recognise(open_weights(settings.checkpoint_path))
     own = settings.names()
     known = None if own else known
+    if known is RESNET and (differences := resnet_differences(source)):
+        raise UserError(
+            f"Cannot warm-start from {source.place}: it has {' and '.join(differences)}, so it computes something "
+            f"other than the kit's plain ResNet. Choose other weights, or map them on purpose with {_KEY}.var_map."
+        )
     names, chosen = known.names if known else own, settings.var_init or [known.scope if known else ".*"]
     namesakes = source.shapes if known and not settings.var_init else {}
     selected = [name for name in shapes if patterns.matches(chosen, name) or name in namesakes]
     selected = [name for name in selected if not patterns.matches(settings.exclude, name)]
-    transposed = source.is_pytorch if settings.layout == "auto" else settings.layout == "pytorch"
 
     problems = patterns.unmatched(
         {"var_init": chosen, "exclude": settings.exclude, "var_map": [key for key in own if key not in shapes]}, shapes
@@ -84,17 +105,14 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
         wanted = _source_name(name, names)
         found = wanted if wanted in source.shapes else source.aliases.get(wanted)
         if found and not (input_is_normalized and _OPTIONAL.fullmatch(name)):
-            theirs = tuple(source.shapes[found][axis] for axis in _axes(name, len(source.shapes[found]), transposed))
             loaded[name] = found
-            if theirs != shapes[name]:
-                turned = f", stored as {list(source.shapes[found])}" if theirs != source.shapes[found] else ""
-                problems.append(
-                    f"{name} has shape {list(shapes[name])}, but the source's {found} has {list(theirs)}{turned}."
-                )
         elif not _OPTIONAL.fullmatch(name):
             problems.append(
                 f"{name} {list(shapes[name])}: the source has no '{wanted}'. Nearest: {_nearest(wanted, source)}."
             )
+    layout = source.layout if settings.layout == "auto" else settings.layout
+    transposed = layout == "pytorch" if layout else _is_pytorch_by_shapes(source, loaded, shapes)
+    problems += _mismatches(source, loaded, shapes, transposed)
     if known and known.body and not (settings.var_init or settings.exclude):
         spare = [name for name in source.shapes if re.fullmatch(known.body, name) and name not in loaded.values()]
         problems += [f"The source is a deeper network: nothing takes {listing(spare, 3)}."] if spare else []
@@ -103,6 +121,32 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
     advice = f"Name variables under {_KEY}.exclude to leave them at their initial values, or correct {_KEY}.var_map."
     raise_all(f"Cannot warm-start from {source.place}:", problems and [*problems, advice])
     return _Part(source, loaded, transposed)
+
+
+def _mismatches(source: Stored, loaded: dict[str, str], shapes: dict[str, Shape], transposed: bool) -> list[str]:
+    problems = []
+    for name, found in loaded.items():
+        stored = source.shapes[found]
+        theirs = tuple(stored[axis] for axis in _axes(name, len(stored), transposed))
+        if theirs != shapes[name]:
+            turned = f", stored as {list(stored)}" if theirs != stored else ""
+            problems.append(
+                f"{name} has shape {list(shapes[name])}, but the source's {found} has {list(theirs)}{turned}."
+            )
+    return problems
+
+
+def _is_pytorch_by_shapes(source: Stored, loaded: dict[str, str], shapes: dict[str, Shape]) -> bool:
+    """Whether the kernels fit better transposed. Refuses if they all fit both ways."""
+    as_stored, as_transposed = (len(_mismatches(source, loaded, shapes, each)) for each in (False, True))
+    kernels = [name for name in loaded if _is_kernel(name, len(shapes[name])) and math.prod(shapes[name]) > 1]
+    if kernels and not (as_stored or as_transposed):
+        raise UserError(
+            f"Cannot warm-start from {source.place}: it does not say how its kernels are stored, and "
+            f"{listing(kernels, 3)} would fit either way. Set {_KEY}.layout to pytorch for [out, in, ...], "
+            "or to tensorflow for [..., in, out]."
+        )
+    return as_transposed < as_stored
 
 
 def _source_name(name: str, names: dict[str, str]) -> str:
@@ -120,9 +164,13 @@ def _source_name(name: str, names: dict[str, str]) -> str:
     return name
 
 
+def _is_kernel(name: str, rank: int) -> bool:
+    return name.endswith(("kernel", "weights")) and rank > 1
+
+
 def _axes(name: str, rank: int, from_pytorch: bool) -> Shape:
     """PyTorch keeps a kernel as [out, in, height, width], and TensorFlow as [height, width, in, out]."""
-    if not (from_pytorch and name.endswith(("kernel", "weights")) and rank > 1):
+    if not (from_pytorch and _is_kernel(name, rank)):
         return tuple(range(rank))
     return (*range(2, rank), 0, 1) if "depthwise" in name.rpartition("/")[2] else (*range(2, rank), 1, 0)
 

@@ -29,7 +29,7 @@ class WarmStart(Options):
     exclude: patterns.Patterns = []
     """Patterns of variables to leave at their initial values, such as a head of another size."""
     layout: Literal["auto", "pytorch", "tensorflow"] = "auto"
-    """`auto` takes safetensors for `pytorch`, whose kernels are transposed, unless their metadata differs."""
+    """`pytorch` kernels are transposed. `auto` goes by metadata, known names or shapes, and refuses to guess."""
     also: Annotated[list["WarmStart"], BeforeValidator(as_list)] | None = None
     """Further sources with these same keys, each for other variables."""
 

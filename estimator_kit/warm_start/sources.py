@@ -1,6 +1,7 @@
 """Opens weights wherever they are. No format that can run code, such as a pickle, is read."""
 
 import collections
+import contextlib
 import functools
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from estimator_kit import files
+from estimator_kit import files, yaml_text
 from estimator_kit.compat import tf
 from estimator_kit.compat.checkpoints import OBJECT_GRAPH, variable_names
 from estimator_kit.errors import UserError
@@ -23,6 +24,7 @@ _TRAINING_STATE = re.compile(
     rf"{tensors.TRAINING_STATE}.*|global_step|save_counter|.*OPTIMIZER_SLOT.*|optimizer/.*|beta\d_power(_\d+)?|"
     r".*\.num_batches_tracked|.*/(Adam(_\d+)?|adam_[mv]|Momentum|RMSProp(_\d+)?|Adagrad)"
 )
+_LAYOUT_OF_FORMAT = {"pt": "pytorch", "tf": "tensorflow", "flax": "tensorflow"}
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,16 @@ class Stored:
     read: Callable[[str], np.ndarray]
     aliases: dict[str, str] = field(default_factory=dict)
     """Other names by which a variable map may refer to them."""
-    is_pytorch: bool = False
+    layout: str | None = "tensorflow"
+    """Of their kernels: `tensorflow`, `pytorch`, or None if the file does not say."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The `config.json` that came with them."""
     studied: dict[str, Any] = field(default_factory=dict)
     """What their model had studied, if the kit trained them."""
     labels: list[str] = field(default_factory=list)
     """Likewise, its classes."""
+    encoder: dict[str, Any] = field(default_factory=dict)
+    """Likewise, its `model.encoder` section."""
 
 
 def open_weights(path: str) -> Stored:
@@ -111,7 +116,18 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
 
     aliases = names | {key: name for name, key in key_of.items()}
     facts = {name: value for name, value in described.get("facts", {}).items() if name in ("studied", "labels")}
-    return Stored(prefix, {name: tuple(shapes[key]) for name, key in key_of.items()}, read, aliases, **facts)
+    named_shapes = {name: tuple(shapes[key]) for name, key in key_of.items()}
+    return Stored(prefix, named_shapes, read, aliases, encoder=_encoder_section(run, described), **facts)
+
+
+def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
+    """From an export's description, or else from the config that a run has saved."""
+    config, saved = described.get("config", {}), run / "config.yaml"
+    if not config and described and files.gfile.exists(saved):
+        config = yaml_text.parse(files.read_text(saved).encode(), saved, [])
+    for key in ("model", "encoder"):
+        config = config.get(key) if isinstance(config, dict) else None
+    return config if isinstance(config, dict) else {}
 
 
 def _safetensors(path: str, place: str) -> Stored:
@@ -124,13 +140,12 @@ def _safetensors(path: str, place: str) -> Stored:
     except (safetensors.SafetensorError, OSError) as error:
         raise UserError(f"Cannot read {place} as safetensors: {error}.") from None
     names = [name for name in file.keys() if not _TRAINING_STATE.fullmatch(name)]  # noqa: SIM118
-    settings = companion(place, "config.json")
     return Stored(
         place,
         {name: tuple(file.get_slice(name).get_shape()) for name in names},
         file.get_tensor,
-        is_pytorch=(file.metadata() or {}).get("format", "pt") == "pt",
-        settings=files.read_json(settings) if settings else {},
+        layout=_LAYOUT_OF_FORMAT.get((file.metadata() or {}).get("format", "")),
+        settings=companion_json(place, "config.json"),
     )
 
 
@@ -142,14 +157,48 @@ def companion(path: str, name: str) -> str | None:
     return candidate if files.gfile.exists(candidate) else None
 
 
+def companion_json(path: str, name: str) -> dict[str, Any]:
+    """The content of such a file; empty if there is none."""
+    found = companion(path, name)
+    return files.read_json(found) if found else {}
+
+
 @functools.cache
 def _download(handle: str, name: str, required: bool = True) -> str:
+    """The file's local path. Empty if it is not `required` and the repository is known to lack it."""
     import huggingface_hub  # slow to import, and seldom needed
 
     repository, _, revision = handle.removeprefix("hf://").partition("@")
     try:
         return huggingface_hub.hf_hub_download(repository, name, revision=revision or None)
     except Exception as error:  # the client raises many kinds, its HTTP library's among them
-        if not required and isinstance(error, huggingface_hub.errors.EntryNotFoundError):
+        if not required and _is_absent(repository, revision or "main", name, error):
             return ""
-        raise UserError(f"Cannot download {name} of {handle}: {' '.join(str(error).split())[:300]}") from None
+        advice = "" if required else " The weights may depend on that file: run once online, or give a local folder."
+        reason = " ".join(str(error).split())[:300]
+        raise UserError(f"Cannot download {name} of {handle}: {reason}{advice}") from None
+
+
+def _is_absent(repository: str, revision: str, name: str, error: Exception) -> bool:
+    """Whether a download failed because there is no such file, by the Hub's answer now or on an earlier day."""
+    import huggingface_hub as hub
+
+    def note() -> Any:  # the client keeps one of its own only if the answer has a header that mirrors leave out
+        return hub.cached_assets_path("estimator_kit", repository, revision) / f"{name}.absent"
+
+    answers = [getattr(each, "response", None) for each in (error, error.__cause__)]
+    if isinstance(error, hub.errors.EntryNotFoundError) and 404 in [
+        getattr(each, "status_code", 0) for each in answers
+    ]:
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            note().touch()
+        return True
+    if not isinstance(error, hub.errors.LocalEntryNotFoundError):
+        return False
+    if hub.try_to_load_from_cache(repository, name, revision=revision) is hub._CACHED_NO_EXIST:
+        return True
+    with contextlib.suppress(hub.errors.CachedRepoTreeNotFoundError):  # a download of the whole repository leaves it
+        return name not in [each.path for each in hub.get_cached_repo_tree(repository, revision=revision)]
+    with contextlib.suppress(OSError):
+        return note().exists()
+    return False

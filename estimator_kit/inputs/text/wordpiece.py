@@ -5,24 +5,32 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 import tokenizers
 
 from estimator_kit.errors import UserError, suggest
 
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[unused1]")
-_LONGEST_WORD = 200
+USUAL_OPTIONS = {"strip_accents": None, "split_chinese": True, "clean_text": True, "longest_word": 200}
+"""Those of Google's BERT. `strip_accents: None` strips them from lower-cased text; a longer word is `[UNK]`."""
 _MOST_WORDS = 30_000
 
 
 class WordPiece:
-    def __init__(self, vocabulary: str, lower_case: bool, strip_accents: bool | None) -> None:
-        """`vocabulary` has one piece on each line; a piece's id is its line's number, from 0."""
+    def __init__(self, vocabulary: str, lower_case: bool, strip_accents: bool | None, **options: Any) -> None:
+        """`vocabulary` has one piece on each line, and ids count lines from 0. `options` replace `USUAL_OPTIONS`."""
+        options = USUAL_OPTIONS | options
         self._ids = {piece: number for number, piece in enumerate(vocabulary.split("\n"))}
         self.padding, self.unknown, self.start, self.end = map(self.id_of, _SPECIAL[:4])
-        model = tokenizers.models.WordPiece(self._ids, max_input_chars_per_word=_LONGEST_WORD)
+        model = tokenizers.models.WordPiece(self._ids, max_input_chars_per_word=options["longest_word"])
         tokenizer = tokenizers.Tokenizer(model)
-        tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lower_case, strip_accents=strip_accents)
+        tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
+            clean_text=options["clean_text"],
+            handle_chinese_chars=options["split_chinese"],
+            strip_accents=strip_accents,
+            lowercase=lower_case,
+        )
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
         self._compiled = tokenizer.compile()
 

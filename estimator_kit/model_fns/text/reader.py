@@ -15,7 +15,8 @@ from estimator_kit.model_fns.base import Model
 from estimator_kit.networks.bert import ACTIVATIONS, Architecture, read_at
 from estimator_kit.networks.scope import Scope
 from estimator_kit.options import BelowOne, Count, Location, Options
-from estimator_kit.warm_start.bert import describe_bert, read_tokenizer
+from estimator_kit.warm_start.bert import describe_bert
+from estimator_kit.warm_start.tokenizer_files import read_tokenizer
 
 _STUDIED_EXAMPLES = 50_000
 
@@ -44,7 +45,8 @@ class TextModel(Model):
     """The most tokens of an example, `[CLS]` and `[SEP]` included. Longer texts are cut."""
 
     def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
-        pretrained = next((told for path in weights if (told := describe_bert(path)) is not None), None)
+        described = (describe_bert(path, with_tokenizer=not self.bert.vocabulary) for path in weights)
+        pretrained = next((told for told in described if told is not None), None)
         found = dict(pretrained or {})
         if self.bert.vocabulary:
             found = {"architecture": found.get("architecture", {})} | read_tokenizer(self.bert.vocabulary)
@@ -86,8 +88,12 @@ class TextModel(Model):
 
     @property
     def tokenizer(self) -> wordpiece.WordPiece:
+        return wordpiece.word_piece(**self._tokenizer_arguments())
+
+    def _tokenizer_arguments(self) -> dict[str, Any]:
         studied = self.facts.studied
-        return wordpiece.word_piece(studied["vocabulary"], studied["lower_case"], studied.get("strip_accents"))
+        options = {name: studied.get(name, usual) for name, usual in wordpiece.USUAL_OPTIONS.items()}
+        return {"vocabulary": studied["vocabulary"], "lower_case": studied["lower_case"], **options}
 
     def read_at(self, scope: Scope, tokens: tf.Tensor, position: int, layers: int | None = None) -> list[tf.Tensor]:
         """The output of BERT's first `layers`, or of all, at one position: each [batch, width]."""
@@ -103,5 +109,4 @@ class TextModel(Model):
 
     def encoding(self) -> tuple[Any, ...]:
         """All that `encode` depends on."""
-        studied = self.facts.studied
-        return self.max_length, studied["vocabulary"], studied["lower_case"], studied.get("strip_accents")
+        return self.max_length, *self._tokenizer_arguments().values()
