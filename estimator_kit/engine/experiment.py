@@ -226,7 +226,8 @@ class Experiment:
 
     def warm_start_plan(self, shapes: dict[str, Shape]) -> Plan:
         assert self.config.checkpoint.warm_start
-        return make_plan(self.config.checkpoint.warm_start, shapes, self.chain.normalizes, self.facts.labels)
+        encoder = getattr(self.model, "encoder", None)
+        return make_plan(self.config.checkpoint.warm_start, shapes, self.chain.normalizes, self.facts.labels, encoder)
 
     def recipe(self) -> Recipe:
         config = self.config

@@ -16,6 +16,7 @@ import safetensors
 from estimator_kit import files, yaml_text
 from estimator_kit.compat import tf
 from estimator_kit.compat.checkpoints import OBJECT_GRAPH, variable_names
+from estimator_kit.compat.paths import literal
 from estimator_kit.errors import UserError
 from estimator_kit.run_dir import modules, tensors
 from estimator_kit.run_dir.directory import AVERAGE, RunDir
@@ -58,7 +59,7 @@ def open_weights(path: str) -> Stored:
     if path.lower().endswith((".pt", ".pth", ".bin", ".pkl")):
         raise UserError(f"{path} is a pickle, which could run code. Convert it to .safetensors.")
     for candidate in (path, os.path.join(path, "model.safetensors")):
-        if candidate.lower().endswith(".safetensors") and files.gfile.exists(candidate):
+        if candidate.lower().endswith(".safetensors") and files.exists(candidate):
             return _safetensors(candidate, candidate)
     if modules.is_complete(path):
         return _checkpoint(os.path.join(path, "variables/variables"), os.path.join(path, modules.DESCRIPTION))
@@ -77,10 +78,12 @@ def resolve_module(handle: str) -> str:
 
 def _find_prefix(path: str) -> str:
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
-    if files.gfile.isdir(path):
+    if files.is_folder(path):
         indexes = [name.removesuffix(".index") for name in files.names_in(path) if name.endswith(".index")]
-        prefix = tf.train.latest_checkpoint(path) or (os.path.join(path, indexes[0]) if len(indexes) == 1 else path)
-    if files.gfile.isdir(prefix) or not (files.gfile.exists(f"{prefix}.index") or files.gfile.exists(prefix)):
+        prefix = tf.train.latest_checkpoint(literal(path)) or (
+            os.path.join(path, indexes[0]) if len(indexes) == 1 else path
+        )
+    if files.is_folder(prefix) or not (files.exists(f"{prefix}.index") or files.exists(prefix)):
         raise UserError(
             f"There are no weights at {path}. Give a checkpoint's prefix or folder, a run directory, a Hub module, "
             "a .safetensors file or hf://owner/name."
@@ -101,7 +104,7 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
     keys = {path: key for path, key in keys.items() if not _TRAINING_STATE.fullmatch(path)}
     run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGE}"))
     described = run.manifest() if run.exists() else {}
-    if description and files.gfile.exists(description):
+    if description and files.exists(description):
         described = files.read_json(description)
         original |= {keys[f"variables/{number}"]: name for number, name in enumerate(described["variables"])}
     uses = collections.Counter(original.get(key) for key in keys.values())
@@ -123,7 +126,7 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
 def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
     """From an export's description, or else from the config that a run has saved."""
     config, saved = described.get("config", {}), run / "config.yaml"
-    if not config and described and files.gfile.exists(saved):
+    if not config and described and files.exists(saved):
         config = yaml_text.parse(files.read_text(saved).encode(), saved, [])
     for key in ("model", "encoder"):
         config = config.get(key) if isinstance(config, dict) else None
@@ -153,8 +156,8 @@ def companion(path: str, name: str) -> str | None:
     """The file `name` that comes with the weights at `path`, if there is one."""
     if path.startswith("hf://"):
         return _download(path, name, required=False) or None
-    candidate = os.path.join(path if files.gfile.isdir(path) else os.path.dirname(path), name)
-    return candidate if files.gfile.exists(candidate) else None
+    candidate = os.path.join(path if files.is_folder(path) else os.path.dirname(path), name)
+    return candidate if files.exists(candidate) else None
 
 
 def companion_json(path: str, name: str) -> dict[str, Any]:
