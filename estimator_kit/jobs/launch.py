@@ -1,90 +1,87 @@
 """`launch`."""
 
-import contextlib
 import json
 import os
-import socket
-import subprocess
+import re
 import sys
-import threading
-import time
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any
 
+from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
+from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.local_cluster import OPEN_PORTS_ADVICE, run_cluster
 from estimator_kit.engine.signals import Signals
-from estimator_kit.errors import KitError, UserError
+from estimator_kit.errors import UserError
+from estimator_kit.jobs.train import _run_dir
 from estimator_kit.report.terminal import console
+from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.warm_start.sources import open_weights
 
-_GRACE_SECONDS = 30
+_DOWNLOADS = ("hf://", "http://", "https://")
+_READ_THROUGHOUT = ("--config", "--model_dir", "data.root")
 
 
 def launch(
     config: str | os.PathLike[str],
-    model_dir: str | os.PathLike[str] | None = None,
+    model_dir: Folder | None = None,
     overrides: Overrides = (),
     *,
     workers: int = 2,
     evaluator: bool = False,
     fresh: bool = False,
+    open_ports: bool = False,
 ) -> dict[str, Any]:
     """Trains on a cluster of local processes: `workers` trainers, the first of them the chief.
 
-    There is an evaluator task if asked for, or if the config's evaluation is external.
+    There is an evaluator task if asked for, or if the config's evaluation is external. The tasks share a private
+    network with only loopback. With `open_ports` they use the machine's, where their ports have no authentication.
     """
     if workers < 2:
         raise UserError(f"--workers {workers}: a cluster needs at least 2. For one, use train.")
-    evaluation = read_layers(config, overrides)[0].get("evaluation")
-    evaluator = evaluator or (isinstance(evaluation, dict) and evaluation.get("mode") == "external")
-    addresses = _free_addresses(workers + 1)
-    jobs = {"chief": addresses[:1], "worker": addresses[1:-1], **({"evaluator": addresses[-1:]} if evaluator else {})}
-    command = [sys.executable, "-m", "estimator_kit", "train", "--json", "--config", os.fspath(config)]
-    command += [f"--set={override}" for override in as_overrides(overrides)]
+    config, overrides = os.fspath(config), as_overrides(overrides)
+    settings = read_layers(config, overrides)[0]
+    evaluation = settings.get("evaluation")
+    roles = ["chief", *["worker"] * (workers - 1)]
+    if evaluator or (isinstance(evaluation, dict) and evaluation.get("mode") == "external"):
+        roles.append("evaluator")
+    command = [sys.executable, "-m", "estimator_kit", "train", "--json", "--config", config]
+    command += [f"--set={override}" for override in overrides]
     command += ["--model_dir", os.fspath(model_dir)] if model_dir else []
-    command += ["--fresh"] * fresh
+    command += ["--fresh"] if fresh else []
 
-    tasks: dict[str, subprocess.Popen[str]] = {}
-    with Signals("Run the same command again to resume.").handled(), contextlib.ExitStack() as cleanup:
-        cleanup.callback(_stop, tasks)
-        for role, index in [(role, index) for role, members in jobs.items() for index in range(len(members))]:
-            tasks[f"{role} {index}"] = _start(command, jobs, role, index)
-        while any(task.poll() is None for task in tasks.values()) and not any(task.poll() for task in tasks.values()):
-            time.sleep(0.1)
-        if failed := [(name, task.returncode) for name, task in tasks.items() if task.poll()]:
-            name, status = failed[0]
-            raise (UserError if status == 2 else KitError)(
-                f"The task '{name}' ended with status {status}, so the cluster stops."
+    with Signals("Run the same command again to resume.").handled():
+        if not open_ports:
+            _refuse_remote_storage({"--config": config, "--model_dir": os.fspath(model_dir or ""), **settings})
+            _download(config, overrides, _run_dir(config, model_dir), fresh)
+        output = run_cluster(command, roles, open_ports, lambda line: console.print(line, soft_wrap=True))
+    return json.loads(output)
+
+
+def _refuse_remote_storage(settings: dict[str, Any]) -> None:
+    """Refuses a URL that the tasks would have to reach themselves."""
+    for key, url in _urls(settings):
+        if key in _READ_THROUGHOUT or not url.startswith(_DOWNLOADS):
+            raise UserError(
+                f"{key}: the tasks cannot reach {url} from their private network. Use a local path. {OPEN_PORTS_ADVICE}"
             )
-    return json.load(tasks["evaluator 0" if evaluator else "chief 0"].stdout)  # type: ignore[arg-type]
 
 
-def _free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"localhost:{each.getsockname()[1]}" for each in sockets]
+def _urls(value: Any, *path: str) -> Iterator[tuple[str, str]]:
+    """(dotted key, URL) for each remote location in nested settings."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _urls(item, *path, str(key))
+    elif isinstance(value, str) and re.match(r"(?!file:)\w+://", value):
+        yield ".".join(path), value
 
 
-def _start(command: list[str], jobs: dict[str, list[str]], role: str, index: int) -> "subprocess.Popen[str]":
-    environment = os.environ | {"TF_CONFIG": json.dumps({"cluster": jobs, "task": {"type": role, "index": index}})}
-    # In a session of its own, a task gets Ctrl-C once, from here, and not also from the terminal.
-    task = subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
-    )
-    console.print(f"[{role} {index}] process {task.pid}")
-    threading.Thread(target=_relay, args=(task.stderr, f"[{role} {index}] ")).start()
-    return task
-
-
-def _relay(lines: IO[str], prefix: str) -> None:
-    for line in lines:
-        console.print(prefix + line.rstrip(), soft_wrap=True)
-
-
-def _stop(tasks: dict[str, "subprocess.Popen[str]"]) -> None:
-    for task in tasks.values():
-        task.terminate()
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for task in tasks.values():
-        try:
-            task.wait(max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            task.kill()
+def _download(source: str, overrides: Overrides, run: RunDir, fresh: bool) -> None:
+    """Opens what a trainer opens at its start, so that the tasks find every download in its cache."""
+    config = load_config(source, overrides)
+    Experiment(config, run, fresh=fresh)  # prepares the data, reads the vocabulary and loads a frozen module
+    warm_start = config.checkpoint.warm_start
+    if warm_start and (fresh or not run.checkpoints.steps()):
+        for each in warm_start.all():
+            if each.checkpoint_path.startswith(_DOWNLOADS):
+                open_weights(each.checkpoint_path)

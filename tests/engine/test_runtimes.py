@@ -9,10 +9,11 @@ import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.config.loading import load_config
 from estimator_kit.engine.experiment import Experiment
+from estimator_kit.engine.local_cluster import free_addresses
 from estimator_kit.errors import UserError
-from estimator_kit.jobs import launch
 from estimator_kit.networks.replicas import StrategyReplicas
 from estimator_kit.run_dir.directory import RunDir
+from tests.engine.clusters import OPEN_PORTS
 from tests.support import STALLING, TOY, assert_same, at, config_file, finish, records, start, train, wait_for, weights
 
 FULL = [*STALLING, "update.moving_average=0.9", "update.clip_global_norm=1"]
@@ -84,7 +85,7 @@ def test_impossible_runtimes_are_refused(run, monkeypatch, setting, tf_config, m
 def test_two_worker_processes_equal_one_device(tmp_path, run):
     settings = [*FULL, "checkpoint.save_seconds=1e-3", "evaluation.every_steps=5"]
     train(tmp_path / "one", *settings)
-    assert kit.launch(config_file(tmp_path), run, settings, workers=2)["last_step"] == 20
+    assert kit.launch(config_file(tmp_path), run, settings, workers=2, open_ports=OPEN_PORTS)["last_step"] == 20
     assert_same(weights(tmp_path / "one"), weights(run), 1e-4)
     assert 19 in RunDir(run).checkpoints.steps() and not list(run.glob("tmp*"))
 
@@ -93,7 +94,7 @@ def test_two_worker_processes_equal_one_device(tmp_path, run):
 def test_a_cluster_survives_the_death_of_a_worker(tmp_path, run):
     settings = [*STALLING, "train_steps=300", "checkpoint.save_steps=20", "export.checkpoint=best", at(0, pause=0.03)]
     settings.append("runtime.peer_timeout_seconds=5")
-    chief, worker, evaluator = launch._free_addresses(3)
+    chief, worker, evaluator = free_addresses(3)
     jobs = {"chief": [chief], "worker": [worker], "evaluator": [evaluator]}
     command = ["train", "--config", config_file(tmp_path), "--model_dir", run, *(f"--set={each}" for each in settings)]
     tasks = {
@@ -109,7 +110,7 @@ def test_a_cluster_survives_the_death_of_a_worker(tmp_path, run):
         _, err = finish(task, -signal.SIGKILL if role == "worker" else 1)
         assert role == "worker" or re.search("Restart all tasks", err)
 
-    result = kit.launch(config_file(tmp_path), run, settings, workers=2, evaluator=True)
+    result = kit.launch(config_file(tmp_path), run, settings, workers=2, evaluator=True, open_ports=OPEN_PORTS)
     assert [record.step for record in records(run)] == list(range(20, 301, 20))
     assert records(run)[-1].learning_rate < 0.03 and tf.saved_model.contains_saved_model(result["export"])
 
