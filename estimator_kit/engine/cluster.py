@@ -31,7 +31,7 @@ class Cluster:
         try:
             given = json.loads(text)
             if not given.get("cluster"):
-                return cls()
+                return cls(role="evaluator") if given.get("task", {}).get("type") == "evaluator" else cls()
             cluster = cls(dict(given["cluster"]), given["task"]["type"], int(given["task"].get("index", 0)))
             if cluster.role != "evaluator":
                 cluster.jobs[cluster.role][cluster.index]
@@ -54,8 +54,42 @@ class Cluster:
     def is_chief(self) -> bool:
         return self.role == "chief" or (self.role, self.index, "chief" in self.jobs) == ("worker", 0, False)
 
+    @contextlib.contextmanager
+    def standing_alone(self) -> Iterator[None]:
+        """Sets a `TF_CONFIG` from which `RunConfig` makes an Estimator that runs in this process only.
+
+        Given the real one, it would wait for a server that nobody starts, or refuse a cluster without a chief.
+        """
+        given = os.environ.get("TF_CONFIG")
+        if not given:
+            yield
+            return
+        evaluator = {"cluster": {"chief": ["unused:0"]}, "task": {"type": "evaluator", "index": 0}}
+        os.environ["TF_CONFIG"] = json.dumps(evaluator if self.role == "evaluator" else {})
+        try:
+            yield
+        finally:
+            os.environ["TF_CONFIG"] = given
+
+    @contextlib.contextmanager
+    def announced(self) -> Iterator[None]:
+        """Opens the port of a cluster's only trainer, so that an evaluator can tell that it is alive.
+
+        The port closes each connection unread. Several trainers have TensorFlow's servers on theirs.
+        """
+        with contextlib.ExitStack() as stack:
+            if len(self.trainers) == 1:
+                try:
+                    stack.enter_context(_listening(self.trainers[0]))
+                except (OSError, ValueError) as error:
+                    problem = f"TF_CONFIG: cannot listen at {self.trainers[0]}, where an evaluator looks: {error}."
+                    if "evaluator" in self.jobs:
+                        raise UserError(problem) from None
+                    log.warning("%s", problem)
+            yield
+
     def wait_for_chief(self) -> None:
-        """The chief opens its port once it has put the run directory in order."""
+        """Waits for the chief's port, which opens once it has put the run directory in order."""
         log.info("Waiting for the chief at %s.", self.trainers[0])
         deadline = time.monotonic() + START_SECONDS
         while not _answers(self.trainers[0]):
@@ -91,7 +125,7 @@ class Cluster:
                     logging.shutdown()
                     os._exit(1)
 
-        if self.trainers[1:]:
+        if self.trainers:
             threading.Thread(target=watch, daemon=True).start()
         try:
             yield
@@ -99,10 +133,42 @@ class Cluster:
             over.set()
 
 
-def _answers(address: str) -> bool:
+@contextlib.contextmanager
+def _listening(address: str) -> Iterator[None]:
+    """Accepts and closes connections. Unless the host is loopback, its name may stand for any interface."""
+    host, port = _host_and_port(address)
+    if host in ("localhost", "127.0.0.1"):
+        server = socket.create_server((host, port))
+    elif socket.has_dualstack_ipv6():
+        server = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    else:
+        server = socket.create_server(("", port))
+    server.settimeout(0.2)
+    over = threading.Event()
+
+    def accept() -> None:
+        while not over.is_set():
+            with contextlib.suppress(OSError):
+                server.accept()[0].close()
+
+    thread = threading.Thread(target=accept, daemon=True)
+    thread.start()
+    with server:
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _answers(address: str) -> bool:
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=3).close()
+        socket.create_connection(_host_and_port(address), timeout=3).close()
     except OSError:
         return False
     return True

@@ -1,5 +1,6 @@
 """Chooses a runtime, and makes its `RunConfig`."""
 
+import contextlib
 import inspect
 import math
 from dataclasses import dataclass
@@ -45,11 +46,9 @@ def choose_strategy(config: Config, cluster: Cluster) -> str:
                 "without runtime.replicas."
             )
         return "multi_worker"
-    if runtime.strategy == "multi_worker":
-        raise UserError(
-            "runtime.strategy: multi_worker needs a TF_CONFIG with two or more trainers. Try: estimator-kit launch"
-        )
-    if runtime.strategy != "auto":
+    if runtime.strategy == "multi_worker" and not cluster.trainers:
+        raise UserError("runtime.strategy: multi_worker needs a TF_CONFIG with a cluster. Try: estimator-kit launch")
+    if runtime.strategy not in ("auto", "multi_worker"):
         return runtime.strategy
     if wants_tpu(config):
         return "tpu"
@@ -91,9 +90,11 @@ def run_config(config: Config, model_dir: str, placement: Placement, summary_ste
     }
     try:
         json_format.ParseDict(own.pop("session_config", {}), session)
-        if placement.strategy == "tpu":
-            return tf1.estimator.tpu.RunConfig(**_tpu_settings(config, placement), **settings | own)
-        return tf.estimator.RunConfig(**settings | own)
+        in_cluster = placement.strategy == "multi_worker"
+        with contextlib.nullcontext() if in_cluster else Cluster.from_environment().standing_alone():
+            if placement.strategy == "tpu":
+                return tf1.estimator.tpu.RunConfig(**_tpu_settings(config, placement), **settings | own)
+            return tf.estimator.RunConfig(**settings | own)
     except (ValueError, TypeError, json_format.ParseError) as error:
         raise UserError(f"runtime: {error}") from None
 

@@ -157,6 +157,7 @@ class Trainer:
         experiment = self.experiment
         self.run.mark_done(False)
         experiment.describe(self._probe)
+        self.cleanup.enter_context(experiment.cluster.announced())
         log.info("%s", experiment.headline())
         log.info(
             "Run directory: %s%s", self.run.path, "" if self._step is None else f" (resuming at step {self._step})"

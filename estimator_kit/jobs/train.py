@@ -80,7 +80,7 @@ def _run_dir(config: ConfigSource, model_dir: Folder | None) -> RunDir:
 def _evaluator_task(source: ConfigSource, run: RunDir, overrides: Overrides, fresh: bool) -> Result:
     """The evaluator job of a cluster. It follows the chief's run, not an older one in the same directory."""
     config, cluster = load_config(source, overrides), Cluster.from_environment()
-    if fresh:
+    if fresh and cluster.trainers and run.exists():
         cluster.wait_for_chief()
     with cluster.watched(config.runtime.peer_timeout_seconds, run.is_done, peers=cluster.trainers[:1]):
         return Watcher(run, (), None, expected=_shape_of(config)).follow()
