@@ -5,8 +5,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 Row = Mapping[str, Any]
 """One example, or the prediction for it: arrays by name, with no batch axis and no padding."""
+NO_CLASS = -1
+"""The class of a prediction that holds NaN or infinity. It is wrong whatever the label."""
+
+
+def predicted_class(scores: np.ndarray) -> int:
+    """The argmax of scores: [classes], or `NO_CLASS` unless all are finite."""
+    return int(scores.argmax()) if np.isfinite(scores).all() else NO_CLASS
+
+
+def class_name(labels: Sequence[str], index: int) -> str:
+    return "(not finite)" if index == NO_CLASS else labels[index]
 
 
 @dataclass(frozen=True)

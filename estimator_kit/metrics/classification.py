@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from estimator_kit.metrics import drawing
-from estimator_kit.metrics.base import Gallery, MeanOverExamples, Row, Section, Worst
+from estimator_kit.metrics.base import Gallery, MeanOverExamples, Row, Section, Worst, class_name, predicted_class
 
 
 def in_top(scores: np.ndarray, label: int, count: int) -> bool:
-    """Of equal scores the earlier class wins, as in `argmax`."""
-    return label in np.argsort(-scores, kind="stable")[:count]
+    """Whether all scores are finite, and `label` is among the `count` highest. The earlier class wins a tie."""
+    return bool(np.isfinite(scores).all()) and label in np.argsort(-scores, kind="stable")[:count]
 
 
 class Accuracy(MeanOverExamples):
@@ -24,9 +24,9 @@ class Accuracy(MeanOverExamples):
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
         chances, label = prediction["probabilities"], int(example["label"])
-        if "image" in example and chances.argmax() != label:
-            caption = f"{example['id']}: {self._labels[label]}, taken for {self._labels[chances.argmax()]}"
-            self._worst.add(chances[label], caption, lambda: drawing.thumbnail(example["image"], 96))
+        if "image" in example and (answer := predicted_class(chances)) != label:
+            caption = f"{example['id']}: {self._labels[label]}, taken for {class_name(self._labels, answer)}"
+            self._worst.add(np.nan_to_num(chances[label]), caption, lambda: drawing.thumbnail(example["image"], 96))
         return in_top(chances, label, 1), in_top(chances, label, 5)
 
     def details(self) -> list[Section]:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ class Detection(NamedTuple):
     heading: float
     """1 for the true heading, down to 0 for the opposite one or a wrong box."""
     distance: float
-    """Of the true box, or of a wrong one itself."""
+    """Of the true box, or of a wrong one itself. NaN, for a box that is not finite, counts in every band."""
 
 
 def average_precision(scores: np.ndarray, is_right: np.ndarray, credit: np.ndarray, wanted: int) -> float:
@@ -55,6 +56,7 @@ class AveragePrecision(Metric):
     """Best score first, each box takes the free counted box that it overlaps most, at an IoU of `match_iou` or more.
 
     Failing that, it is left out if it so overlaps a free ignored box, or if its centre is in an unlabelled region.
+    A box that is not finite is wrong. So is one whose score is not finite, and it ranks first.
     """
 
     names = tuple(f"{view}_ap{weighted}" for weighted in ("", "_ha_weighted") for view in _VIEWS)
@@ -66,9 +68,15 @@ class AveragePrecision(Metric):
 
     def update(self, example: Row, prediction: Row) -> None:
         true, kinds = example["boxes"], np.asarray(example["box_kinds"])
+        finite = np.isfinite(prediction["boxes"]).all(1) & np.isfinite(prediction["scores"])
+        broken = [
+            Detection(float(score) if np.isfinite(score) else sys.float_info.max, False, 0.0, math.nan)
+            for score in prediction["scores"][~finite]
+        ]
+        prediction = {name: prediction[name][finite] for name in ("boxes", "scores")}
         by_view, covered = _overlaps()({"found": prediction["boxes"], "true": true})
         unlabelled = covered[:, kinds == UNLABELLED].any(1)
-        matched = [self._match(prediction, true, kinds, ious, unlabelled) for ious in by_view]
+        matched = [self._match(prediction, true, kinds, ious, unlabelled) + broken for ious in by_view]
         for view, own in zip(_VIEWS, matched, strict=True):
             self._detections[view] += own
         wanted = np.hypot(*true[kinds == COUNTED, :2].T).tolist()
@@ -105,7 +113,7 @@ class AveragePrecision(Metric):
         found, distances = {}, np.array(self._distances)
         bands = {"": (0, math.inf)} | {f"/{name}": limits for name, limits in _BANDS.items()}
         for (band, (near, far)), weighted, view in itertools.product(bands.items(), ("", "_ha_weighted"), _VIEWS):
-            own = [each for each in self._detections[view] if near <= each.distance < far]
+            own = [each for each in self._detections[view] if near <= each.distance < far or math.isnan(each.distance)]
             scores, is_right, heading, _ = np.array(own, float).reshape(-1, 4).T
             wanted = int(np.count_nonzero((near <= distances) & (distances < far)))
             if wanted or not band:

@@ -45,7 +45,7 @@ def with_mask(image: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
 def with_errors(image: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     wrong = (truth != predicted) & (truth >= 0)
     return _tinted(
-        image, [((truth > 0) & ~wrong, _HIT), (wrong & (predicted == 0), _MISSED), (wrong & (predicted > 0), _FALSE)]
+        image, [((truth > 0) & ~wrong, _HIT), (wrong & (predicted == 0), _MISSED), (wrong & (predicted != 0), _FALSE)]
     )
 
 

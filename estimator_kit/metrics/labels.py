@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from estimator_kit.metrics.base import Metric, Row, Section, Table
+from estimator_kit.metrics.base import NO_CLASS, Metric, Row, Section, Table, class_name, predicted_class
 
 _MOST_CLASSES_IN_MATRIX, _MOST_ERRORS = 40, 20
 
@@ -18,7 +18,7 @@ class LabelScores(Metric):
         self._pairs: collections.Counter[tuple[int, int]] = collections.Counter()
 
     def update(self, example: Row, prediction: Row) -> None:
-        self._pairs[int(example["label"]), int(prediction["probabilities"].argmax())] += 1
+        self._pairs[int(example["label"]), predicted_class(prediction["probabilities"])] += 1
 
     def _by_class(self) -> dict[int, tuple[float, float, float, int]]:
         """(precision, recall, F1, examples)."""
@@ -26,7 +26,7 @@ class LabelScores(Metric):
         for (label, answer), count in self._pairs.items():
             true[label] += count
             said[answer] += count
-        hits = {label: self._pairs[label, label] for label in sorted(true | said)}
+        hits = {label: self._pairs[label, label] for label in sorted(true | said) if label != NO_CLASS}
         return {
             label: (
                 hit / (said[label] or 1),
@@ -66,7 +66,7 @@ class FrequentErrors(Metric):
     def update(self, example: Row, prediction: Row) -> None:
         span, label = example.get("span", example["id"]).strip(), self._labels[example["label"]]
         self._seen[span, label] += 1
-        if (answer := self._labels[prediction["probabilities"].argmax()]) != label:
+        if (answer := class_name(self._labels, predicted_class(prediction["probabilities"]))) != label:
             self._errors[span, label, answer] += 1
             context = f"{example.get('left', '')[-40:]}[{span}]{example.get('right', '')[:40]}"
             self._contexts.setdefault((span, label, answer), context)

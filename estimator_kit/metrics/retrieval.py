@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from estimator_kit.metrics import drawing
-from estimator_kit.metrics.base import Gallery, Metric, Row, Section
+from estimator_kit.metrics.base import Gallery, Metric, Row, Section, predicted_class
 from estimator_kit.metrics.neighbours import Labelled, knn_accuracy, unit_length
 
 _DIRECTIONS, _CUTS = ("image_to_text", "text_to_image"), (1, 5, 10)
@@ -17,15 +17,18 @@ _TIE = 1e-6
 def ranks(queries: np.ndarray, candidates: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For each query, how many wrong candidates come before its first right one. pairs: [n, 2] of their numbers.
 
-    A tie counts against the query, so a model that has collapsed to one point scores nothing.
+    A tie counts against the query, so a model that has collapsed to one point scores nothing. So does a wrong
+    candidate that is not finite. The rank is infinite if no right candidate has a finite cosine.
     """
     found = []
     for start in range(0, len(queries), _CHUNK):
         cosines = queries[start : start + _CHUNK] @ candidates.T
         own, right = pairs[pairs[:, 0] // _CHUNK == start // _CHUNK], np.zeros(cosines.shape, bool)
         right[own[:, 0] - start, own[:, 1]] = True
-        best = np.where(right, cosines, -np.inf).max(1, keepdims=True)
-        found.append(np.count_nonzero((cosines >= best - _TIE) & ~right, axis=1))
+        finite = np.isfinite(cosines)
+        best = np.where(right & finite, cosines, -np.inf).max(1, keepdims=True)
+        ahead = np.count_nonzero(((cosines >= best - _TIE) | ~finite) & ~right, axis=1)
+        found.append(np.where(np.isfinite(best[:, 0]), ahead, np.inf))
     return np.concatenate(found)
 
 
@@ -92,9 +95,10 @@ class EmbeddingAccuracy(Metric):
         asked = [{"image": self._any_image, "caption": prompt} for own in self._prompts for prompt in own]
         texts = np.array([row["text_embedding"] for row in self.run.predictions(asked)])
         classes = unit_length(texts.reshape(len(self._prompts), -1, texts.shape[-1]).mean(1))
+        hits = [predicted_class(classes @ vector) == label for vector, label in queries]
         return {
             "knn_accuracy": knn_accuracy(queries, self._training(), self._neighbours),
-            "zero_shot_accuracy": float(np.mean([(classes @ vector).argmax() == label for vector, label in queries])),
+            "zero_shot_accuracy": float(np.mean(hits)),
         }
 
     def _training(self) -> Iterator[Labelled]:

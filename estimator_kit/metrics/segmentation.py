@@ -6,15 +6,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from estimator_kit.metrics import drawing
-from estimator_kit.metrics.base import Gallery, MeanOverExamples, Metric, Row, Section, Table, Worst
+from estimator_kit.metrics.base import NO_CLASS, Gallery, MeanOverExamples, Metric, Row, Section, Table, Worst
 
 _TWENTIETHS = np.arange(10, 20)  # IoU thresholds 0.5, 0.55 ... 0.95
 
 
 def overlap(truth: np.ndarray, predicted: np.ndarray) -> tuple[int, int]:
-    """The pixels in the intersection and in the union of the foregrounds, which are the classes above 0."""
-    wanted, found = truth > 0, (predicted > 0) & (truth >= 0)
-    return int(np.count_nonzero(wanted & found)), int(np.count_nonzero(wanted | found))
+    """The pixels in the intersection and in the union, each summed over the classes other than 0.
+
+    A pixel of class 1 that is taken for class 2 is in no intersection, and in the unions of both.
+    """
+    wanted, found = truth > 0, (predicted != 0) & (truth >= 0)
+    intersection = int(np.count_nonzero(wanted & (truth == predicted)))
+    return intersection, int(np.count_nonzero(wanted) + np.count_nonzero(found)) - intersection
+
+
+def scored_mask(prediction: Row) -> np.ndarray:
+    """The predicted `mask`, with `NO_CLASS` wherever its `probabilities` are not finite."""
+    mask, finite = prediction["mask"], np.isfinite(prediction.get("probabilities", 0))
+    if finite.all():
+        return mask
+    return np.where(finite.reshape(*mask.shape, -1).all(-1), mask.astype(np.int32), NO_CLASS)
 
 
 def image_scores(intersection: int, union: int) -> tuple[float, float]:
@@ -32,7 +44,7 @@ class ImageIou(MeanOverExamples):
         self._worst = Worst()
 
     def score(self, example: Row, prediction: Row) -> tuple[float, float]:
-        truth, predicted = example["mask"][..., 0], prediction["mask"]
+        truth, predicted = example["mask"][..., 0], scored_mask(prediction)
         scores = image_scores(*overlap(truth, predicted))
         caption = f"{example['id']}: IoU {scores[1]:.2f}"
         self._worst.add(scores[1], caption, lambda: drawing.with_errors(example["image"], truth, predicted))
@@ -56,10 +68,13 @@ class ThresholdSearch(Metric):
 
     def update(self, example: Row, prediction: Row) -> None:
         truth, chances = example["mask"][..., 0], prediction["probabilities"][..., 0]
+
+        def counts(mask: np.ndarray) -> tuple[int, int]:
+            return overlap(truth, scored_mask({**prediction, "mask": mask}))
+
+        _, union_if_emptied = counts(np.zeros(truth.shape, bool))
         masks = (chances > threshold for threshold in self.THRESHOLDS.tolist())
-        self._counts.append(
-            [(*overlap(truth, mask), np.count_nonzero(mask), np.count_nonzero(truth > 0)) for mask in masks]
-        )
+        self._counts.append([(*counts(mask), np.count_nonzero(mask), union_if_emptied) for mask in masks])
         self.ids.append(example["id"])
         self._pixels.append(truth.size)
 
@@ -74,8 +89,8 @@ class ThresholdSearch(Metric):
         for area, place in itertools.product(areas, places):
             counts = (image[place] for image in self._counts)
             scores = [
-                image_scores(both, either) if size >= area else image_scores(0, true)
-                for both, either, size, true in counts
+                image_scores(both, either) if size >= area else image_scores(0, union_if_emptied)
+                for both, either, size, union_if_emptied in counts
             ]
             found[float(self.THRESHOLDS[place]), area] = np.array(scores)
         return found
@@ -88,16 +103,17 @@ class ClassIou(Metric):
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._confusion = np.zeros((len(labels), len(labels)), np.int64)
+        self._confusion = np.zeros((len(labels), len(labels) + 1), np.int64)
+        """[true class, predicted class]. The last column is `NO_CLASS`."""
 
     def update(self, example: Row, prediction: Row) -> None:
-        truth, classes = example["mask"][..., 0].astype(np.int32), len(self._labels)
-        pairs = (truth * classes + prediction["mask"])[truth >= 0]
-        self._confusion += np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+        truth, columns = example["mask"][..., 0].astype(np.int32), len(self._labels) + 1
+        pairs = (truth * columns + scored_mask(prediction) % columns)[truth >= 0]
+        self._confusion += np.bincount(pairs, minlength=self._confusion.size).reshape(-1, columns)
 
     def _by_class(self) -> dict[str, float]:
         hits = np.diag(self._confusion)
-        unions = self._confusion.sum(0) + self._confusion.sum(1) - hits
+        unions = self._confusion.sum(0)[:-1] + self._confusion.sum(1) - hits
         return {
             label: float(hit / union) for label, hit, union in zip(self._labels, hits, unions, strict=True) if union
         }

@@ -78,13 +78,20 @@ def test_map_iou_of_a_case_worked_by_hand():
     assert score(ImageIou(), [(first(10), first(6))])["map_iou"] == 0.2  # 0.6 exceeds 0.5 and 0.55, not 0.6
 
 
+def test_a_pixel_of_the_wrong_class_is_wrong():
+    truth = np.array([[0, 1, 1, 1, 2, 2, 2, 2]])
+    assert score(ImageIou(), [(truth, -truth % 3)]) == {"map_iou": 0, "mean_iou": 0}
+    one_wrong = np.array([[0, 1, 1, 2, 2, 2, 2, 2]])  # class 1 has 2 of 3 pixels, and class 2 has 4 of 5
+    assert score(ImageIou(), [(truth, one_wrong)]) == {"map_iou": 0.5, "mean_iou": 6 / 8}
+
+
 @given(st.integers(0, 999), st.integers(1, 5), st.integers(1, 7))
 def test_iou_agrees_with_sets(seed, height, width):
     random = np.random.RandomState(seed)
     pairs = [(random.randint(-1, 3, (height, width)), random.randint(0, 3, (height, width))) for _ in range(3)]
     pixels = [(n, t, f) for n, pair in enumerate(pairs) for t, f in zip(*map(np.ravel, pair), strict=True) if t >= 0]
     by_class = [[t == f for _, t, f in pixels if c in (t, f)] for c in range(3)]
-    by_image = [[t > 0 and f > 0 for m, t, f in pixels if m == n and (t > 0 or f > 0)] for n in range(3)]
+    by_image = [[t == f for c in (1, 2) for m, t, f in pixels if m == n and c in (t, f)] for n in range(3)]
     expected = np.mean([np.mean(hits) for hits in by_class if hits] or [0])
     assert score(ClassIou("abc"), pairs)["class_mean_iou"] == pytest.approx(expected)
     assert score(ImageIou(), pairs)["mean_iou"] == pytest.approx(np.mean([np.mean(hits or [1]) for hits in by_image]))

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
-from estimator_kit.metrics.base import Metric
+from estimator_kit.metrics.base import NO_CLASS, Metric
 from estimator_kit.metrics.classification import TaskAccuracy
 from estimator_kit.model_fns.images.backbone import Backbone
 from estimator_kit.networks.layers import batch_norm, dense, dimensions, dropout
@@ -36,7 +36,11 @@ class _Puzzle(Backbone):
     def predictions(self, outputs: Tensors) -> Tensors:
         if "scores" not in outputs:
             return outputs
-        return {"choices": tf.argmax(outputs["scores"], -1, tf.int32), "answers": outputs["answers"]}
+        finite = tf.reduce_all(tf.math.is_finite(outputs["scores"]), -1)
+        return {
+            "choices": tf.where(finite, tf.argmax(outputs["scores"], -1, tf.int32), NO_CLASS),
+            "answers": outputs["answers"],
+        }
 
     def metrics(self) -> list[Metric]:
         return [TaskAccuracy()]

@@ -1,5 +1,7 @@
 """The classifier that tells whether an image's mask is empty."""
 
+import math
+
 from pydantic import Field
 
 from estimator_kit.compat import tf
@@ -17,7 +19,8 @@ class _Accuracy(MeanOverExamples):
     names = ("accuracy",)
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
-        return (float(prediction["is_empty"] == (example["mask"].max() <= 0)),)
+        is_right = prediction["is_empty"] == (example["mask"].max() <= 0)
+        return (float(is_right and math.isfinite(prediction["empty_probability"])),)
 
 
 @register
