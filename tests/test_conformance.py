@@ -35,10 +35,15 @@ MODELS = sorted(
 )
 
 
-def settings_for(model, scratch):
+def shipped_config(model):
     configs = sorted((ROOT / "configs").glob("*.yaml"), key=lambda path: len(path.name))
     path = next((path for path in configs if read_layers(path)[0]["model"]["class"] == model), None)
     assert path, f"{model} needs a config under configs/"
+    return path
+
+
+def settings_for(model, scratch):
+    path = shipped_config(model)
     if "hub_module" in registry.lookup("model", model).model_fields:
         config, settings = settings_for("Supervised", scratch)
         return path, [
@@ -56,6 +61,28 @@ def case(request, tmp_path_factory):
     return path, settings, run, kit.train(path, run, [*settings, "export.checkpoint=best"])
 
 
+@pytest.fixture(scope="module")
+def initial(case, tmp_path_factory):
+    run = tmp_path_factory.mktemp("initial")
+    kit.train(case[0], run, [*case[1], "train_steps=0", "evaluation.mode=none"])
+    return weights(run)
+
+
+def update_errors(initial, expected, found):
+    """|found - expected| / |expected - initial| for each variable.
+
+    An update that is zero but for rounding is measured against 1% of the largest of its kind, trained or statistic.
+    """
+    assert initial.keys() == expected.keys() == found.keys()
+    sizes = {name: np.linalg.norm(expected[name] - initial[name]) for name in initial}
+    errors = {}
+    for name, size in sizes.items():
+        largest = max(each for other, each in sizes.items() if ("/moving_" in other) == ("/moving_" in name))
+        assert largest > 0
+        errors[name] = np.linalg.norm(found[name] - expected[name]) / max(size, largest / 100)
+    return errors
+
+
 def test_it_resumes_exactly_scores_at_any_batch_size_and_predicts(case, tmp_path):
     path, settings, run, result = case
     assert np.isfinite(list(result.metrics.values())).all()
@@ -70,17 +97,21 @@ def test_it_resumes_exactly_scores_at_any_batch_size_and_predicts(case, tmp_path
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("runtime", ["{replicas: 2}", "{strategy: tpu, use_tpu: false}"])
-def test_other_runtimes_give_one_devices_result(case, tmp_path, runtime):
+def test_other_runtimes_give_one_devices_update(case, initial, tmp_path, runtime):
     path, settings, run, result = case
     other = kit.train(path, tmp_path, [*settings, f"runtime={runtime}"])
-    assert_same(weights(run), weights(tmp_path), 1e-3, relative=1e-3)
+    errors = update_errors(initial, weights(run), weights(tmp_path))
+    assert max(errors.values()) < 0.02, errors
     assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 1e-3) and other.examples == result.examples
 
 
 @pytest.mark.exhaustive
-def test_it_trains_in_bfloat16(case, tmp_path):
-    path, settings, _, result = case
+def test_bfloat16_gives_nearly_float32s_update(case, initial, tmp_path):
+    path, settings, run, result = case
     other = kit.train(path, tmp_path, [*settings, "runtime.precision=bfloat16"])
+    errors = update_errors(initial, weights(run), weights(tmp_path))
+    # Rounding flips ReLUs and maxima, so single variables are far off. A missing or doubled update has an error of 1.
+    assert 0 < np.median(list(errors.values())) < 0.25 and max(errors.values()) < 0.75, errors
     assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 0.2)
 
 
