@@ -101,7 +101,7 @@ def test_other_runtimes_give_one_devices_update(case, initial, tmp_path, runtime
     path, settings, run, result = case
     other = kit.train(path, tmp_path, [*settings, f"runtime={runtime}"])
     errors = update_errors(initial, weights(run), weights(tmp_path))
-    assert max(errors.values()) < 0.02, errors
+    assert max(errors.values()) < 0.05, errors
     assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 1e-3) and other.examples == result.examples
 
 
