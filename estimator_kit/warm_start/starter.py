@@ -10,6 +10,13 @@ from estimator_kit.run_dir import tensors
 from estimator_kit.warm_start.plan import Plan, Shape
 
 
+class _SharedList(list[str]):
+    """Stays one list when TensorFlow 2.15 deep-copies a cluster's Estimator, which happens before it is filled."""
+
+    def __deepcopy__(self, memo: object) -> "_SharedList":
+        return self
+
+
 class Starter:
     """Estimator reads only name-based checkpoints, and cannot transpose. So it is pointed at a scratch
     checkpoint, which is filled once `model_fn` has shown what the variables are.
@@ -18,7 +25,9 @@ class Starter:
     def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:
         self._make_plan = make_plan
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
-        self.estimator_settings = tf.estimator.WarmStartSettings(os.path.join(self._scratch.name, "weights"), [])
+        self.estimator_settings = tf.estimator.WarmStartSettings(
+            os.path.join(self._scratch.name, "weights"), _SharedList()
+        )
         self.plan: Plan | None = None
 
     def __call__(self, variables: dict[str, tf.Variable]) -> Collection[str]:

@@ -25,6 +25,7 @@ from tests.engine.clusters import OPEN_PORTS
 from tests.support import at, config_file, finish, start, train, wait_for, weights
 
 private = pytest.mark.skipif(OPEN_PORTS, reason="this system forbids a private network")
+NETWORK_FLAGS = ["--open_ports"] if OPEN_PORTS else []
 WITHOUT_PRIVILEGE = """
 from estimator_kit.engine import private_network
 real = private_network._unshare
@@ -96,7 +97,7 @@ def test_remote_storage_is_refused_with_the_flag_named(tmp_path, run, key):
 )
 def test_tasks_save_and_end_with_launch(tmp_path, run, number):
     settings = ["train_steps=100000", "checkpoint.save_steps=100000", "evaluation.at_start=true", at(0, pause=0.02)]
-    flags = [f"--set={each}" for each in settings] + (["--open_ports"] if OPEN_PORTS else [])
+    flags = [f"--set={each}" for each in settings] + NETWORK_FLAGS
     launch = start("launch", "--config", config_file(tmp_path), "--model_dir", run, *flags)
     wait_for((run / "evals/0.json").exists, launch)
     family = psutil.Process(launch.pid).children(recursive=True)
@@ -147,8 +148,7 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@private
-def test_warm_starts_are_downloaded_before_the_network_is_cut(tmp_path, run, served):
+def test_warm_starts_are_downloaded_and_reach_the_workers(tmp_path, run, served):
     files, url = served
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
@@ -160,8 +160,8 @@ def test_warm_starts_are_downloaded_before_the_network_is_cut(tmp_path, run, ser
         "var_init": "body",
         "also": {"checkpoint_path": "hf://owner/name", "var_init": "head/bias", "layout": "tensorflow"},
     }
-    setting = f"--set=checkpoint.warm_start={json.dumps(sources)}"
-    finish(start("launch", "--config", config_file(tmp_path), "--model_dir", run, setting, "--set=train_steps=2"))
+    flags = [f"--set=checkpoint.warm_start={json.dumps(sources)}", "--set=train_steps=2", *NETWORK_FLAGS]
+    finish(start("launch", "--config", config_file(tmp_path), "--model_dir", run, *flags))
     assert weights(run, 0)["head/bias"] == 7
     np.testing.assert_array_equal(weights(run, 0)["body/kernel"], weights(tmp_path / "source")["body/kernel"])
 
