@@ -30,7 +30,7 @@ def peer(scratch):
 
 def compare(root, peer_python, scratch):
     import estimator_kit as kit
-    from estimator_kit.engine.experiment import Experiment
+    from estimator_kit.experiment.experiment import Experiment
     from estimator_kit.networks.scope import Pass, Scope, Weights
     from estimator_kit.run_dir import tensors
     from estimator_kit.run_dir.directory import RunDir

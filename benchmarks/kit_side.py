@@ -39,10 +39,10 @@ def describe(path, overrides, kind):
     """A config's job for the peers: the same files, split and settings."""
     from huggingface_hub import hf_hub_download
 
-    from estimator_kit.config.loading import load_config
-    from estimator_kit.engine.cadence import Cadence
-    from estimator_kit.engine.experiment import Experiment
+    from estimator_kit.experiment.experiment import Experiment
+    from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
+    from estimator_kit.training.intervals import Cadence
 
     experiment = Experiment(config := load_config(path, overrides), RunDir("ram://unused"))
     root, rate, timeline = Path(config.data.root), config.learning_rate, experiment.timeline

@@ -28,7 +28,7 @@ def logistic_regression(file):
 
 def main():
     from estimator_kit import train
-    from estimator_kit.engine.experiment import Experiment
+    from estimator_kit.experiment.experiment import Experiment
     from estimator_kit.run_dir.directory import RunDir
 
     parser = argparse.ArgumentParser(description=__doc__)

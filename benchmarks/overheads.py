@@ -12,18 +12,19 @@ import numpy as np
 
 from estimator_kit import build  # noqa: F401  (loads TensorFlow with the kit's settings)
 from estimator_kit.compat import tf, tf1
-from estimator_kit.config.loading import load_config
-from estimator_kit.engine import evaluator, hardware
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.inference import Inference
-from estimator_kit.engine.trainer import Trainer
+from estimator_kit.estimator.train_step import TrainStep
+from estimator_kit.evaluation import evaluator
+from estimator_kit.evaluation.inference import Inference
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.trainer import Trainer
 from estimator_kit.inputs.pipeline import SEED
-from estimator_kit.model_fns.loss import forward, loss_terms
-from estimator_kit.model_fns.train_step import TrainStep
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.optimization.loss import forward, loss_terms
 from estimator_kit.run_dir import tensors
 from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.runtime import hardware
 
 CONFIG = Path(__file__).parent.parent / "configs/resnetunet.yaml"
 

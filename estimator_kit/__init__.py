@@ -17,11 +17,11 @@ _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",
     "list_classes": "jobs.listing",
-    "Predictor": "engine.predictor",
+    "Predictor": "export.predictor",
     "register": "registry",
     "UserError": "errors",
     "Model": "model_fns.base",
-    "Loss": "model_fns.loss",
+    "Loss": "optimization.loss",
     "Metric": "metrics.base",
     "MeanOverExamples": "metrics.base",
     "call_keras": "networks.keras_models",
@@ -30,16 +30,20 @@ _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "HoldoutData": "inputs.holdout",
     "Prepared": "inputs.base",
     "Source": "inputs.source",
-    "Location": "options",
+    "Location": "config.options",
     "Transform": "transforms.base",
 }
 __all__ = list(_HOMES)
 
 
+# The verbs `config` and `export` share their names with packages, which Python binds here at their first import only.
+for _package in ("config", "export"):
+    importlib.import_module(f"{__name__}.{_package}")
+    del globals()[_package]
+
+
 def __getattr__(name: str) -> Any:
-    if name == "config":
-        return importlib.import_module("estimator_kit.config")
-    name = "list_classes" if name == "list" else name  # not in `__all__`, where it would hide the built-in
+    name = {"list": "list_classes", "config": "resolve_config"}.get(name, name)
     if name not in _HOMES:
         raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
     if platform.machine() == "x86_64" and name != "run":  # someone else's program keeps TensorFlow's defaults

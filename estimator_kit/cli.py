@@ -81,10 +81,6 @@ _VERBS = {  # * marks a required flag, + one that may be repeated
 }
 
 
-_FUNCTIONS = {"config": "resolve_config"}
-"""The function behind a verb that shares its name with a subpackage."""
-
-
 class _Once(argparse.Action):
     """Stores a flag's value, and refuses a second one, which would silently replace the first."""
 
@@ -147,7 +143,7 @@ def _load(verb: str) -> Any:
     """Importing TensorFlow makes many lasting objects, which the garbage collector would scan again and again."""
     gc.disable()
     try:
-        return getattr(estimator_kit, _FUNCTIONS.get(verb, verb))
+        return getattr(estimator_kit, verb)
     finally:
         gc.freeze()
         gc.enable()

@@ -1,5 +1,6 @@
 """Names to classes. Built-in classes and entry points load when a config first names their kind."""
 
+import functools
 import importlib
 import importlib.metadata
 import pkgutil
@@ -8,21 +9,14 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import ModelWrapValidatorHandler
 
+from estimator_kit.config.options import Options, invalid
 from estimator_kit.errors import UserError, suggest
-from estimator_kit.options import Options, invalid
 
 ENTRY_POINT_GROUP = "estimator_kit"
 
-_BUILT_IN_PACKAGES = {
-    "model": "model_fns",
-    "data": "inputs",
-    "encoder": "networks",
-    "decoder": "networks",
-    "transform": "transforms",
-    "optimizer": "optimization",
-    "schedule": "optimization",
-}
-KINDS = tuple(_BUILT_IN_PACKAGES)
+KINDS = ("model", "data", "encoder", "decoder", "transform", "optimizer", "schedule")
+_BUILT_IN_PACKAGES = ("optimization", "transforms", "networks", "inputs", "model_fns", "estimator")
+"""Every module below these is imported, so a task is registered by being there."""
 _classes: dict[str, dict[str, type["Component"]]] = defaultdict(dict)
 
 
@@ -77,14 +71,14 @@ def register(cls: C, name: str | None = None) -> C:
 
 def registered(kind: str) -> dict[str, type[Component]]:
     """Every class of one kind, by name."""
-    _load_built_ins(kind)
+    _load_built_ins()
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         entry_point.load()
     return dict(_classes[kind])
 
 
 def lookup(kind: str, name: str) -> type[Component]:
-    _load_built_ins(kind)
+    _load_built_ins()
     if name not in _classes[kind] and name not in registered(kind):
         raise UserError(
             f"no {kind} class is named '{name}'. {suggest(name, _classes[kind])} "
@@ -93,7 +87,9 @@ def lookup(kind: str, name: str) -> type[Component]:
     return _classes[kind][name]
 
 
-def _load_built_ins(kind: str) -> None:
-    package = importlib.import_module(f"estimator_kit.{_BUILT_IN_PACKAGES[kind]}")
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        importlib.import_module(module.name)
+@functools.cache
+def _load_built_ins() -> None:
+    for name in _BUILT_IN_PACKAGES:
+        package = importlib.import_module(f"estimator_kit.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)

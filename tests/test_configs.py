@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import estimator_kit as kit
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.inputs.formats.images import encode_png
 from tests.support import ROOT, save, write_records
 
 STEP = [

@@ -9,11 +9,11 @@ import pytest
 import estimator_kit as kit
 from estimator_kit import registry
 from estimator_kit.compat import tf, tf1
-from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import read_layers
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.input_fns import training_input
-from estimator_kit.model_fns.train_step import TrainStep
+from estimator_kit.estimator.input_fns import training_input
+from estimator_kit.estimator.train_step import TrainStep
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.loading import load_config
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.run_dir.directory import RunDir
 from tests.support import ROOT, assert_same, everything, weights

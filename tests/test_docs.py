@@ -9,9 +9,11 @@ import jsonschema
 import pytest
 
 import estimator_kit as kit
-from estimator_kit import cli, yaml_text
+from estimator_kit import cli
+from estimator_kit.config import yaml_text
 from estimator_kit.inputs import generated
 from estimator_kit.inputs.lidar.generated import streets
+from estimator_kit.inputs.masks.generated import seismic
 from estimator_kit.inputs.text.generated import captioned_shapes, spans
 from tests.support import ROOT, finish, start
 
@@ -19,7 +21,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
 NAMED = re.compile(r"# (\S+\.(py|yaml))\n")
 FOLDERS = {
-    "my_folder": generated.seismic,
+    "my_folder": seismic,
     "my_pictures": generated.shapes,
     "my_spans": spans,
     "my_captions": captioned_shapes,

@@ -16,8 +16,8 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from estimator_kit import registry
-from estimator_kit.config.schema import Config
-from estimator_kit.options import Options, as_plain
+from estimator_kit.config.options import Options, as_plain
+from estimator_kit.experiment.config import Config
 
 Schema = dict[str, Any]
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}

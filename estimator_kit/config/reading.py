@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from estimator_kit.config.layered import Layered
+from estimator_kit.config.yaml_text import MAX_BYTES, dump, parse
 from estimator_kit.errors import UserError
-from estimator_kit.layered import Layered
-from estimator_kit.yaml_text import MAX_BYTES, dump, parse
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """`key=value` strings with dotted keys and YAML values, or a mapping from dotted keys to values."""

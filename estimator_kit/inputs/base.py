@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from estimator_kit.config.options import NonNegative
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.source import Facts, Source
-from estimator_kit.options import NonNegative
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Transform
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from estimator_kit.config.options import BelowOne, Count, Whole
+from estimator_kit.config.patterns import Pattern
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
 from estimator_kit.inputs.source import Source
-from estimator_kit.options import BelowOne, Count, Whole
-from estimator_kit.patterns import Pattern
 
 
 class HoldoutData(Data):

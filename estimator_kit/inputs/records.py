@@ -11,12 +11,14 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count, Location, Strings, Whole
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import folders, pictures, shards
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
+from estimator_kit.inputs.formats import shards
+from estimator_kit.inputs.formats.images import decode_image, encode_png, images_at
 from estimator_kit.inputs.holdout import HoldoutData
 from estimator_kit.inputs.source import Example, Facts, Source
-from estimator_kit.options import Count, Location, Strings, Whole
 from estimator_kit.registry import register, registered
 
 DESCRIPTION, _ORIGIN = "dataset.json", "converted_from"
@@ -58,7 +60,7 @@ class Records(HoldoutData):
             return shards.shard_source(records, functools.partial(self._decode, classes=0))
         if facts.fields.keys() - {"image", "mask", "label"} and (origin := _origin(facts.extra)):
             return origin.open(path, facts)
-        return pictures.images_at(path, keep_suffix="mask" not in facts.fields)
+        return images_at(path, keep_suffix="mask" not in facts.fields)
 
     def _shards(self) -> dict[str, list[str]]:
         root = folders.require_folder(self.root, "data.root")
@@ -94,7 +96,7 @@ class Records(HoldoutData):
         example: Example = {}
         for key, values in features.items():
             if key == _IMAGE:
-                example["image"] = pictures.decode_image(values[0], where)
+                example["image"] = decode_image(values[0], where)
             elif key == _LABEL and classes:
                 example["label"] = values[0] - self.first_label
                 if not 0 <= example["label"] < classes:
@@ -129,7 +131,7 @@ def encode(example: Example, original: str | None = None) -> bytes:
             features.feature[_LABEL].int64_list.value.append(int(value) + 1)
         elif name == "image" and (original or (value.dtype == np.uint8 and value.shape[2:] == (3,))):
             features.feature[_IMAGE].bytes_list.value.append(
-                files.read_bytes(original) if original else pictures.encode_png(value)
+                files.read_bytes(original) if original else encode_png(value)
             )
         elif isinstance(value, str):
             features.feature[_TEXT + name].bytes_list.value.append(value.encode(errors="replace"))

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from estimator_kit import files
 from estimator_kit.config.reading import Overrides
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.steward import Steward
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.inputs.formats import writers
 from estimator_kit.jobs.evaluate import check_data
-from estimator_kit.metrics.segmentation import ImageIou, ThresholdSearch
-from estimator_kit.model_fns import writers
+from estimator_kit.model_fns.segmentation.metrics import ImageIou, ThresholdSearch
 from estimator_kit.model_fns.segmentation.segmenter import ResnetUnet
 from estimator_kit.report import terminal
 from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.training.manager import Steward
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from estimator_kit import files
-from estimator_kit.engine.steward import Result
 from estimator_kit.errors import UserError, listing
 from estimator_kit.run_dir import modules, tensors
 from estimator_kit.run_dir.checkpoints import Checkpoints
 from estimator_kit.run_dir.directory import AVERAGE, Folder, RunDir
+from estimator_kit.training.manager import Result
 
 log = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from estimator_kit import yaml_text
-from estimator_kit.config.loading import load_config
+from estimator_kit.config import yaml_text
 from estimator_kit.config.reading import ConfigSource, Overrides
+from estimator_kit.experiment.loading import load_config
 
 
 class Resolved(dict[str, Any]):

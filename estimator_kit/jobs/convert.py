@@ -7,16 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimator_kit import files, yaml_text
+from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.config.loading import load_config
+from estimator_kit.config import yaml_text
+from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs import records
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.source import Source
-from estimator_kit.options import absolute
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder
 

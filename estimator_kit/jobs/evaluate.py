@@ -3,12 +3,12 @@
 import logging
 
 from estimator_kit.config.reading import Overrides, read_layers
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.steward import Result, Steward
-from estimator_kit.engine.watching import Watcher
 from estimator_kit.errors import UserError
+from estimator_kit.evaluation.watcher import Watcher
+from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.report import evaluations
 from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.training.manager import Result, Steward
 
 log = logging.getLogger(__name__)
 

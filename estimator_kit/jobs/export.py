@@ -3,11 +3,11 @@
 import logging
 import os
 
+from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import Overrides
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.steward import Result, Steward
-from estimator_kit.options import absolute
+from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.training.manager import Result, Steward
 
 log = logging.getLogger(__name__)
 

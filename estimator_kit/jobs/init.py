@@ -10,9 +10,9 @@ import yaml
 
 import estimator_kit
 from estimator_kit import files
-from estimator_kit.config.loading import load_config
+from estimator_kit.config.options import absolute, given_only
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.options import absolute, given_only
+from estimator_kit.experiment.loading import load_config
 from estimator_kit.run_dir.directory import Folder
 
 log = logging.getLogger(__name__)

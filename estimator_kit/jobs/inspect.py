@@ -11,20 +11,20 @@ import numpy as np
 from estimator_kit import files, outputs
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.checkpoints import whole_variables
-from estimator_kit.config.loading import load_config
+from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
-from estimator_kit.engine import input_fns
-from estimator_kit.engine.estimators import make_estimator, rehearse
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.runtimes import Placement
 from estimator_kit.errors import UserError
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.estimator import input_fns
+from estimator_kit.estimator.estimators import make_estimator, rehearse
+from estimator_kit.estimator.train_step import CONTROLS
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.loading import load_config
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
-from estimator_kit.model_fns.train_step import CONTROLS
-from estimator_kit.options import absolute
+from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report import terminal, warm_starts
 from estimator_kit.run_dir.directory import Folder, RunDir
-from estimator_kit.warm_start.sources import open_weights
+from estimator_kit.runtime.strategy import Placement
 
 log = logging.getLogger(__name__)
 _SHEET_EXAMPLES = 48

@@ -7,16 +7,16 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.local_cluster import OPEN_PORTS_ADVICE, run_cluster
-from estimator_kit.engine.signals import Signals
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.loading import load_config
 from estimator_kit.jobs.train import _run_dir
+from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report.terminal import console
 from estimator_kit.run_dir.directory import Folder, RunDir
-from estimator_kit.warm_start.sources import open_weights
+from estimator_kit.runtime.local_cluster import OPEN_PORTS_ADVICE, run_cluster
+from estimator_kit.runtime.signals import Signals
 
 _DOWNLOADS = ("hf://", "http://", "https://")
 _READ_THROUGHOUT = ("--config", "--model_dir", "data.root")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from estimator_kit import registry
+from estimator_kit.config import reference
 from estimator_kit.config.reading import ConfigSource
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.jobs.schema import schema
-from estimator_kit.report import reference
 
 
 class Listing(dict[str, Any]):

@@ -6,18 +6,19 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from estimator_kit import files, importing, outputs
+from estimator_kit import files, outputs
+from estimator_kit.config import importing
+from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import Overrides
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.predictor import Predictor, several
-from estimator_kit.engine.stock import predictions_of_own_model_fn
 from estimator_kit.errors import UserError, raise_all
+from estimator_kit.estimator.stock import predictions_of_own_model_fn
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.export.predictor import Predictor, several
+from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Row
-from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.segmentation.empty_mask import EmptyMask
 from estimator_kit.model_fns.segmentation.segmenter import ResnetUnet
-from estimator_kit.options import absolute
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder, RunDir
 

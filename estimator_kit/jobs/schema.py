@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from estimator_kit import files, importing
+from estimator_kit import files
+from estimator_kit.config import importing, reference
 from estimator_kit.config.json_schema import json_schema
+from estimator_kit.config.options import absolute, as_list
 from estimator_kit.config.reading import ConfigSource, read_layers
 from estimator_kit.errors import UserError
-from estimator_kit.options import absolute, as_list
-from estimator_kit.report import reference
 from estimator_kit.run_dir.directory import Folder
 
 log = logging.getLogger(__name__)

@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from estimator_kit.config.loading import load_config
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
-from estimator_kit.config.schema import Config
-from estimator_kit.engine import repair
-from estimator_kit.engine.cluster import Cluster
-from estimator_kit.engine.estimators import Built
-from estimator_kit.engine.experiment import Experiment
-from estimator_kit.engine.profiling import Profiler
-from estimator_kit.engine.steward import Result
-from estimator_kit.engine.trainer import Trainer
-from estimator_kit.engine.watching import Watcher
+from estimator_kit.estimator.estimators import Built
+from estimator_kit.evaluation.watcher import Watcher
+from estimator_kit.experiment.config import Config
+from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.trainer import Trainer
+from estimator_kit.inputs import repair
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder, RunDir
+from estimator_kit.runtime.cluster import Cluster
+from estimator_kit.training.manager import Result
+from estimator_kit.training.profiling import Profiler
 
 log = logging.getLogger(__name__)
 

@@ -104,3 +104,8 @@ class MeanOverExamples(Metric):
     def result(self) -> dict[str, float]:
         columns = zip(*(scores for _, scores in self.scores), strict=True)
         return {name: float(sum(column) / len(column)) for name, column in zip(self.names, columns, strict=True)}
+
+
+def in_top(scores: np.ndarray, label: int, count: int) -> bool:
+    """Whether all scores are finite, and `label` is among the `count` highest. The earlier class wins a tie."""
+    return bool(np.isfinite(scores).all()) and label in np.argsort(-scores, kind="stable")[:count]

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from estimator_kit.metrics.base import Metric, Row
-
 Labelled = tuple[np.ndarray, Any]
 """A vector and its class's number."""
 _CHUNK = 1024
@@ -46,20 +44,3 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 def _stacked(pairs: Sequence[Labelled]) -> tuple[np.ndarray, np.ndarray]:
     vectors, labels = zip(*pairs, strict=True)
     return unit_length(np.array(vectors, np.float32)), np.array(labels, int)
-
-
-class NearestNeighbours(Metric):
-    """`knn_accuracy` on one field of the examples."""
-
-    names = ("knn_accuracy",)
-
-    def __init__(self, field: str, neighbours: int) -> None:
-        self._field, self._neighbours = field, neighbours
-        self._queries: list[Labelled] = []
-
-    def update(self, example: Row, prediction: Row) -> None:
-        self._queries.append((example[self._field], example["label"]))
-
-    def result(self) -> dict[str, float]:
-        training = ((example[self._field], example["label"]) for example in self.run.training_examples())
-        return {"knn_accuracy": knn_accuracy(self._queries, training, self._neighbours)}

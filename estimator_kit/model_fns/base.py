@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from estimator_kit.compat import tf
+from estimator_kit.estimator import specs
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.model_fns import specs, writers
-from estimator_kit.model_fns.front import Front
-from estimator_kit.model_fns.loss import Loss
+from estimator_kit.model_fns.linear_eval.front import Front
 from estimator_kit.networks.convolution import never_alone
 from estimator_kit.networks.scope import Scope
+from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Tensors, Transform
 

@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import BelowOne
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import batch_norm, conv, dense, depthwise_conv, dimensions, dropout
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import BelowOne
 from estimator_kit.registry import register
 
 _STAGES = [  # kernel size, stride, expansion, channels, blocks

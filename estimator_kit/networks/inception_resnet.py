@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count, Positive
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import conv, conv_norm_relu
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import Count, Positive
 from estimator_kit.registry import register
 
 Tower = list[tuple]

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import batch_norm, conv, conv_norm_relu
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import Count
 from estimator_kit.registry import register
 
 _UNITS = {

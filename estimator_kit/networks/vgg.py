@@ -1,11 +1,11 @@
 """VGG with batch norm."""
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count, Whole
 from estimator_kit.errors import UserError
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import batch_norm, conv, dense
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import Count, Whole
 from estimator_kit.registry import register
 
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from estimator_kit import patterns
 from estimator_kit.compat import tf
+from estimator_kit.config import patterns
+from estimator_kit.config.options import Count, NonNegative, Options, Whole
 from estimator_kit.optimization.schedules import Constant, Schedule
 from estimator_kit.optimization.timeline import Timeline
-from estimator_kit.options import Count, NonNegative, Options, Whole
 
 
 class Plateau(Options):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from estimator_kit.compat import tf
-from estimator_kit.options import BelowOne, NonNegative, Positive
+from estimator_kit.config.options import BelowOne, NonNegative, Positive
 from estimator_kit.registry import Component, register
 
 

@@ -4,8 +4,8 @@ import math
 from typing import ClassVar
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count, Positive, Share
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
-from estimator_kit.options import Count, Positive, Share
 from estimator_kit.registry import Component, register
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from estimator_kit import patterns
 from estimator_kit.compat import tf
-from estimator_kit.options import BelowOne, Count, NonNegative, Options, Positive
+from estimator_kit.config import patterns
+from estimator_kit.config.options import BelowOne, Count, NonNegative, Options, Positive
 
 
 def _by_pattern(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf, tf1
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
 from estimator_kit.metrics.base import Gallery, Section
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from estimator_kit import files, places, yaml_text
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit import files
+from estimator_kit.config import paths, yaml_text
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics.base import Gallery, Section
 from estimator_kit.report import charts, terminal, warm_starts
 from estimator_kit.report.events import read_scalars
@@ -64,9 +65,9 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
     if report := files.read_mapping(run / "warm_start.json"):
-        report["source"] = " and ".join(places.without_folders(report["source"].split(" and ")))
+        report["source"] = " and ".join(paths.without_folders(report["source"].split(" and ")))
         parts += ["<h2>Warm start</h2>", f"<pre>{escape(warm_starts.describe(report))}</pre>"]
-    config = yaml_text.dump(places.without_folders(yaml_text.parse(files.read_bytes(run.config_file), "config", [])))
+    config = yaml_text.dump(paths.without_folders(yaml_text.parse(files.read_bytes(run.config_file), "config", [])))
     parts += ["<h2>Config</h2>", f"<pre>{escape(config)}</pre>"]
     parts.append(_table(["package", "version"], run.manifest()["versions"].items()))
     head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
@@ -107,4 +108,4 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(places.without_local_folders(text))
+    return escape(paths.without_local_folders(text))

@@ -10,8 +10,8 @@ from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat.paths import literal
+from estimator_kit.config.options import absolute
 from estimator_kit.errors import UserError, listing
-from estimator_kit.options import absolute
 from estimator_kit.run_dir import checkpoints, decisions, modules
 from estimator_kit.run_dir.checkpoints import Checkpoints
 from estimator_kit.run_dir.records import Monitor, Record

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from estimator_kit.compat import tf
-from estimator_kit.options import Share
+from estimator_kit.config.options import Share
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, uniform
 

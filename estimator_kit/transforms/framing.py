@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from estimator_kit.compat import tf
-from estimator_kit.options import Count, Whole
+from estimator_kit.config.options import Count, Whole
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, on_pictures, pick, uniform
 

@@ -3,7 +3,7 @@
 import math
 
 from estimator_kit.compat import tf
-from estimator_kit.options import BelowOne, Positive, Share
+from estimator_kit.config.options import BelowOne, Positive, Share
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, on_pictures, pick, uniform
 from estimator_kit.transforms.framing import size_of

@@ -1,7 +1,7 @@
 """The crops and colour changes with which Inception was trained."""
 
 from estimator_kit.compat import tf
-from estimator_kit.options import Share
+from estimator_kit.config.options import Share
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Chain, Tensors, Transform, on_pictures, uniform, vary
 from estimator_kit.transforms.colour import RandomBrightness, RandomSaturation

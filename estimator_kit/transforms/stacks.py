@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Whole
 from estimator_kit.errors import UserError
-from estimator_kit.options import Whole
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Chain, Tensors, Transform, pick, vary
 from estimator_kit.transforms.framing import size_of

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import estimator_kit as kit
-from estimator_kit import registry, yaml_text
-from estimator_kit.config.loading import config_text, load_config
+from estimator_kit import registry
+from estimator_kit.config import yaml_text
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.loading import config_text, load_config
 from tests.support import ROOT, TOY
 
 BASE = "model: {class: ResnetUnet}\ndata: {class: ImageMasks, root: somewhere}\ntrain_steps: 10\n"

@@ -4,7 +4,7 @@ import pytest
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.inputs.formats.images import encode_png
 from tests.support import TINY_UNET, TOY, assert_same, everything, save, train
 
 PIXELS = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import estimator_kit as kit
 from estimator_kit import cli
-from estimator_kit.boxes import COUNTED, IGNORED, UNLABELLED
 from estimator_kit.inputs.lidar import kitti_files
+from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
 from tests.support import CONFIGS, examples, write_records
 
 CALIBRATION = (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import estimator_kit as kit
-from estimator_kit.inputs.pictures import encode_png
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.source import Facts
 from tests.support import examples, save, write_records
 

@@ -6,7 +6,8 @@ import jsonschema
 import pytest
 
 import estimator_kit as kit
-from estimator_kit import cli, yaml_text
+from estimator_kit import cli
+from estimator_kit.config import yaml_text
 from tests.support import CONFIGS, ROOT, TOY, TOYS, finish, start
 
 SHIPPED = sorted(str(path.relative_to(CONFIGS).with_suffix("")) for path in CONFIGS.rglob("*.yaml"))

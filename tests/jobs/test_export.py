@@ -8,8 +8,8 @@ from PIL import Image
 
 import estimator_kit as kit
 from estimator_kit.compat import keras, tf
-from estimator_kit.engine.serving import Serving
 from estimator_kit.errors import KitError, UserError
+from estimator_kit.export.serving import Serving
 from tests.support import TINY_UNET, save, train, write_pairs
 
 

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from estimator_kit.engine import hardware
 from estimator_kit.errors import Interrupted, KitError, UserError
 from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.runtime import hardware
 from tests.support import (
     STALLING,
     TINY_UNET,

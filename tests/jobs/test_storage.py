@@ -13,8 +13,8 @@ import pytest
 import estimator_kit as kit
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.engine.training_graph import TrainingGraph
 from estimator_kit.errors import Interrupted, KitError
+from estimator_kit.estimator.graph import TrainingGraph
 from estimator_kit.report.events import read_scalars
 from estimator_kit.run_dir import lock
 from estimator_kit.run_dir.directory import RunDir

@@ -7,8 +7,8 @@ import pytest
 import estimator_kit as kit
 from estimator_kit import cli, files
 from estimator_kit.compat import tf
-from estimator_kit.engine import preparing
 from estimator_kit.errors import UserError
+from estimator_kit.inputs import facts
 from estimator_kit.networks import layers
 from estimator_kit.run_dir.directory import RunDir
 from tests.support import (
@@ -214,7 +214,7 @@ def test_one_fraction_among_integers_is_kept_or_refused_but_never_cut(tmp_path, 
     result = train(tmp_path / "kept", "data=Rows", "train_steps=0")
     guess = kit.Predictor(result.model_dir)(x=np.ones(4))["outputs"]
     assert result.metrics["loss"] == pytest.approx((59 * guess**2 + (guess - 0.7) ** 2) / 60, 1e-5)
-    monkeypatch.setattr(preparing, "_SCANNED_BYTES", 0)
+    monkeypatch.setattr(facts, "_SCANNED_BYTES", 0)
     with pytest.raises(UserError, match="holds 0.7, but the field is int32"):
         train(tmp_path / "refused", "data=Rows")
 

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from estimator_kit.boxes import COUNTED
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
-from estimator_kit.metrics.classification import Accuracy, TaskAccuracy
-from estimator_kit.metrics.detection import AveragePrecision
-from estimator_kit.metrics.labels import FrequentErrors, LabelScores
+from estimator_kit.inputs.lidar.boxes import COUNTED
 from estimator_kit.metrics.neighbours import knn_accuracy
-from estimator_kit.metrics.retrieval import EmbeddingAccuracy, Retrieval
-from estimator_kit.metrics.segmentation import ClassIou, ImageIou, ThresholdSearch
-from estimator_kit.model_fns.images.exemplar import semi_hard_triplets
-from estimator_kit.model_fns.images.puzzles import Rotation
+from estimator_kit.model_fns.classification.metrics import Accuracy
+from estimator_kit.model_fns.detection.metrics import AveragePrecision
+from estimator_kit.model_fns.pretext.exemplar import semi_hard_triplets
+from estimator_kit.model_fns.pretext.multiple_choice import Rotation, TaskAccuracy
 from estimator_kit.model_fns.segmentation.empty_mask import EmptyMask
+from estimator_kit.model_fns.segmentation.metrics import ClassIou, ImageIou, ThresholdSearch
+from estimator_kit.model_fns.text.label_scores import FrequentErrors, LabelScores
+from estimator_kit.model_fns.text.retrieval import EmbeddingAccuracy, Retrieval
 
 pytestmark = [pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf]), pytest.mark.filterwarnings("ignore:invalid")]
 IMAGE = np.zeros((1, 4, 3), np.uint8)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import estimator_kit as kit
-from estimator_kit.boxes import COUNTED, IGNORED, UNLABELLED
-from estimator_kit.boxes.grid import BACKGROUND, NEITHER, Grid
 from estimator_kit.compat import tf
-from estimator_kit.metrics.detection import AveragePrecision
-from estimator_kit.networks.pillars import _View
+from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
+from estimator_kit.model_fns.detection.grid import BACKGROUND, NEITHER, Grid
+from estimator_kit.model_fns.detection.metrics import AveragePrecision
+from estimator_kit.model_fns.detection.network import _View
 from estimator_kit.networks.scope import Pass, Scope, Weights
 
 SMALL = {"grid": 8, "cylinder_grid": [8, 4], "point_width": 4, "widths": [4], "depths": [1], "strides": [2]}

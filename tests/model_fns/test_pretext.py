@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 import estimator_kit as kit
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.engine import features
 from estimator_kit.errors import UserError
-from estimator_kit.metrics.classification import in_top
-from estimator_kit.metrics.neighbours import NearestNeighbours
-from estimator_kit.model_fns.images.exemplar import semi_hard_triplets
-from estimator_kit.model_fns.images.puzzles import distant_permutations
-from estimator_kit.networks.pooling import pool_to
+from estimator_kit.metrics.base import in_top
+from estimator_kit.model_fns.linear_eval import features
+from estimator_kit.model_fns.linear_eval.metrics import NearestNeighbours
+from estimator_kit.model_fns.linear_eval.pooling import pool_to
+from estimator_kit.model_fns.pretext.exemplar import semi_hard_triplets
+from estimator_kit.model_fns.pretext.multiple_choice import distant_permutations
 from tests.support import ROOT, assert_same, examples, save, weights
 
 SMALL = [

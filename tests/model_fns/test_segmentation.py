@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from estimator_kit.compat import tf
-from estimator_kit.metrics.segmentation import ClassIou, ImageIou
 from estimator_kit.model_fns.segmentation import losses
+from estimator_kit.model_fns.segmentation.metrics import ClassIou, ImageIou
 
 
 @st.composite

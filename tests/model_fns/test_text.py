@@ -14,9 +14,9 @@ from estimator_kit.compat import tf
 from estimator_kit.inputs.generated import generated_folder
 from estimator_kit.inputs.source import Facts
 from estimator_kit.inputs.text.generated import captioned_shapes, spans
-from estimator_kit.metrics.labels import LabelScores
-from estimator_kit.metrics.retrieval import Retrieval
-from estimator_kit.networks import bert
+from estimator_kit.model_fns.text import bert
+from estimator_kit.model_fns.text.label_scores import LabelScores
+from estimator_kit.model_fns.text.retrieval import Retrieval
 from estimator_kit.networks.scope import Pass, Scope, Weights
 from estimator_kit.run_dir import tensors
 from tests.support import CONFIGS, assert_same, weights, write_records

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from estimator_kit.compat import tf
+from estimator_kit.model_fns.segmentation.tiles import in_tiles
 from estimator_kit.networks import layers
 from estimator_kit.networks.convolution import convolve
 from estimator_kit.networks.scope import Pass, Scope, Weights
-from estimator_kit.networks.tiles import in_tiles
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -10,13 +10,12 @@ from huggingface_hub import constants
 from safetensors.numpy import save_file
 
 from estimator_kit.errors import UserError
-from estimator_kit.inputs.text.wordpiece import WordPiece
+from estimator_kit.model_fns.text.wordpiece import WordPiece
 from estimator_kit.networks.resnet import ResNet
+from estimator_kit.pretrained import sources
+from estimator_kit.pretrained.tokenizer_files import read_tokenizer
 from estimator_kit.report.warm_starts import describe
-from estimator_kit.warm_start import sources
-from estimator_kit.warm_start.plan import make_plan
-from estimator_kit.warm_start.settings import WarmStart
-from estimator_kit.warm_start.tokenizer_files import read_tokenizer
+from estimator_kit.warm_start import WarmStart, make_plan
 from tests.support import TINY_UNET, train, weights
 from tests.warm_start.test_warm_start import torch_resnet
 

@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
+from estimator_kit.pretrained import sources
 from estimator_kit.run_dir import tensors
-from estimator_kit.warm_start import sources
 from tests.support import TINY_UNET, TOY, everything, records, train, weights
 
 

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from estimator_kit import files
-from estimator_kit.boxes import COUNTED, IGNORED, UNLABELLED
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.lidar import generated, kitti_files
-from estimator_kit.inputs.lists import listed
-from estimator_kit.inputs.rooted import RootedData
+from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
 

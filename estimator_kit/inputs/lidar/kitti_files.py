@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estimator_kit import files
-from estimator_kit.boxes.overlap import CORNERS
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import tables
+from estimator_kit.inputs.formats import tables
+from estimator_kit.inputs.lidar.boxes import CORNERS
 
 IMAGE_SIZE = (1242, 375)
 """The width and height of the camera's images, give or take a few pixels."""

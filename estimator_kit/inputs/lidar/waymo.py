@@ -5,13 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from estimator_kit.boxes import COUNTED, IGNORED
+from estimator_kit.config.options import Location, Strings
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import folders, shards
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.formats import shards
 from estimator_kit.inputs.holdout import HoldoutData
+from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED
 from estimator_kit.inputs.source import Example, Facts, Source
-from estimator_kit.options import Location, Strings
 from estimator_kit.registry import register
 
 _CLASSES = {"vehicle": 1, "pedestrian": 2, "sign": 3, "cyclist": 4}

@@ -9,17 +9,19 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator
 
 from estimator_kit import files
+from estimator_kit.config.options import NonNegative, as_list
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import folders, generated, pictures, shards
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.lists import listed
+from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.formats import shards
+from estimator_kit.inputs.formats.images import decode_image, image_source, images_at, read_image
+from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.loader import in_threads
-from estimator_kit.inputs.masks import run_length
+from estimator_kit.inputs.masks import generated, run_length
 from estimator_kit.inputs.masks.layout import Layout, Pair
 from estimator_kit.inputs.masks.values import MaskValues
-from estimator_kit.inputs.rooted import RootedData
 from estimator_kit.inputs.source import Example, Facts, Source
-from estimator_kit.options import NonNegative, as_list
 from estimator_kit.registry import register
 
 
@@ -92,14 +94,14 @@ class ImageMasks(RootedData):
             folders.child(each, self.images) for each in [path, *folders.subfolders(path)]
         ):
             pairs = Layout(self.images, self.masks).pairs(path)
-            return pictures.image_source({name: pair.image for name, pair in pairs.items()})
-        return pictures.images_at(path)
+            return image_source({name: pair.image for name, pair in pairs.items()})
+        return images_at(path)
 
     def _from_shards(self, paths: list[str]) -> Source:
         """TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
 
         def decode(features: shards.Features, where: str) -> Example:
-            image = pictures.decode_image(shards.first(features, "img", where), where)
+            image = decode_image(shards.first(features, "img", where), where)
             masks = [self._mask(content, where, image)[..., None] for content in features.get("mask", ())]
             return {"image": image} | ({"mask": masks[0]} if masks else {})
 
@@ -122,7 +124,7 @@ class ImageMasks(RootedData):
         return Source(list(by_id), lambda number: self._read(pairs[number]), paths + tables)
 
     def _read(self, pair: Pair) -> Example:
-        image = pictures.read_image(pair.image)
+        image = read_image(pair.image)
         masks = [run_length.decode(line.cells[1], image.shape[:2], line.place) for line in pair.runs]
         masks += [self._mask(files.read_bytes(path), path, image) for path in pair.masks]
         return {"image": image, "mask": functools.reduce(_overlay, masks)[..., None]}

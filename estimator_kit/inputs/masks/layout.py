@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders, tables
+from estimator_kit.inputs import folders
+from estimator_kit.inputs.formats import tables
 
 
 @dataclass(frozen=True)

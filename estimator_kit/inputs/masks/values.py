@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs.pictures import open_picture
+from estimator_kit.inputs.formats.images import open_picture
 
 VOID = -1
 Value = int | str

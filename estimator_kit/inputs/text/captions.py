@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders, labels, pictures, shards, tables
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
-from estimator_kit.inputs.rooted import RootedData
+from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.formats import labels, shards, tables
+from estimator_kit.inputs.formats.images import decode_image, images_at, read_image
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.inputs.text import generated
 from estimator_kit.registry import register
@@ -77,7 +79,7 @@ class Captions(RootedData):
         else:
             paths = [each for each in folders.expand("", [path], "--input") if not folders.is_image(each)]
         if not paths:
-            return pictures.images_at(path, keep_suffix=True)
+            return images_at(path, keep_suffix=True)
         if all(map(shards.is_shard, paths)):
             return shards.shard_source(paths, _decode)
         root = os.path.dirname(paths[0])
@@ -173,7 +175,7 @@ def _source(pairs: list[_Pair], root: str, lists: list[str], names: list[str]) -
     numbers = labels.numbered(_named(pairs), names) if names else []
 
     def read(number: int) -> Example:
-        example = {"image": pictures.read_image(paths[number]), "caption": pairs[number].caption}
+        example = {"image": read_image(paths[number]), "caption": pairs[number].caption}
         return example | {"image_id": ids[number]} | ({"label": numbers[number]} if names else {})
 
     return Source(ids, read, [*lists, *dict.fromkeys(paths)], originals=paths)
@@ -193,4 +195,4 @@ def _key(content: bytes) -> str:
 
 def _decode(features: shards.Features, where: str) -> Example:
     content, caption = _encoded(features, where), shards.first(features, "txt", where).decode(errors="replace")
-    return {"image": pictures.decode_image(content, where), "caption": caption, "image_id": _key(content)}
+    return {"image": decode_image(content, where), "caption": caption, "image_id": _key(content)}

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.generated import SHAPES, Files, outline
-from estimator_kit.inputs.pictures import encode_png
 
 _SENTENCES = {
     "animal": ("heron otter badger lynx toad", ["We saw the |_| near its nest.", "The |_| hunts at night."]),

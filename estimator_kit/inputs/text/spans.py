@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import folders, shards, tables
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.labels import Named, labels_in, numbered, read_labels
-from estimator_kit.inputs.rooted import RootedData
+from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.formats import shards, tables
+from estimator_kit.inputs.formats.labels import Named, labels_in, numbered, read_labels
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.inputs.text import generated
 from estimator_kit.registry import register

@@ -2,8 +2,8 @@
 
 import math
 
-from estimator_kit.boxes import grid
 from estimator_kit.compat import tf
+from estimator_kit.model_fns.detection import grid
 from estimator_kit.transforms.base import Tensors, Transform
 
 

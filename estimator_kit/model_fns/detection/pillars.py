@@ -9,23 +9,23 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from estimator_kit import files
-from estimator_kit.boxes import overlap
-from estimator_kit.boxes.grid import BACKGROUND, CODE_SIZE, Grid, decode
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
+from estimator_kit.config.options import Count, Positive, Share, Whole
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.lidar import kitti_files
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.metrics.detection import AveragePrecision
-from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.detection import overlap
 from estimator_kit.model_fns.detection.cells import ToCells
-from estimator_kit.model_fns.loss import Loss
-from estimator_kit.networks import pillars
+from estimator_kit.model_fns.detection.grid import BACKGROUND, CODE_SIZE, Grid, decode
+from estimator_kit.model_fns.detection.metrics import AveragePrecision
+from estimator_kit.model_fns.detection.network import backbone, pillar_features
 from estimator_kit.networks.layers import conv_norm_relu, dense
 from estimator_kit.networks.scope import Scope, normal
-from estimator_kit.options import Count, Positive, Share, Whole
+from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform
 from estimator_kit.transforms.framing import Size
@@ -116,8 +116,8 @@ class Pillars(Model):
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
         """points: [batch, max_points, 3 + features] -> logits: [batch, cells], codes: [batch, cells, 10]."""
-        x = pillars.pillar_features(scope / "pillars", inputs["points"], self._ground, self._cylinder, self.point_width)
-        x = pillars.backbone(scope / "backbone", x, self.widths, self.depths, self.strides)
+        x = pillar_features(scope / "pillars", inputs["points"], self._ground, self._cylinder, self.point_width)
+        x = backbone(scope / "backbone", x, self.widths, self.depths, self.strides)
         shared = conv_norm_relu(scope / "neck", x, self.head_width)
 
         def head(name: str, count: int, start: float) -> tf.Tensor:

@@ -5,12 +5,12 @@ import math
 from pydantic import Field
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Share
 from estimator_kit.metrics.base import MeanOverExamples, Metric, Row
 from estimator_kit.model_fns.base import Model
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dense
 from estimator_kit.networks.scope import Scope
-from estimator_kit.options import Share
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 

@@ -5,7 +5,7 @@ mask: [batch, pixels] of class numbers, -1 where void.
 """
 
 from estimator_kit.compat import tf
-from estimator_kit.model_fns.loss import Loss
+from estimator_kit.optimization.loss import Loss
 
 
 def probabilities(logits: tf.Tensor) -> tf.Tensor:

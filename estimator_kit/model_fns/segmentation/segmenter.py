@@ -9,25 +9,25 @@ from pydantic import BeforeValidator, Field
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.config.options import Count, NonNegative, Share, Whole, as_list
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats import writers
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.masks import run_length
 from estimator_kit.inputs.masks.image_masks import ImageMasks
 from estimator_kit.inputs.masks.values import MaskValues
-from estimator_kit.inputs.pictures import encode_png
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.metrics.segmentation import ClassIou, ImageIou
-from estimator_kit.model_fns import writers
 from estimator_kit.model_fns.base import Model
-from estimator_kit.model_fns.loss import Loss
 from estimator_kit.model_fns.segmentation import losses
-from estimator_kit.networks.decoders import SIDE, Decoder, Unet
+from estimator_kit.model_fns.segmentation.decoders import SIDE, Decoder, Unet
+from estimator_kit.model_fns.segmentation.metrics import ClassIou, ImageIou
+from estimator_kit.model_fns.segmentation.tiles import in_tiles
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dimensions
 from estimator_kit.networks.scope import Scope
-from estimator_kit.networks.tiles import in_tiles
-from estimator_kit.options import Count, NonNegative, Share, Whole, as_list
+from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 

@@ -8,18 +8,18 @@ import numpy as np
 from pydantic import Field
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import BelowOne, Count, Strings
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.metrics.retrieval import EmbeddingAccuracy, Retrieval
-from estimator_kit.model_fns import writers
-from estimator_kit.model_fns.classes import cross_entropy
-from estimator_kit.model_fns.comparing import Everyone, with_everyone
-from estimator_kit.model_fns.text.reader import TextModel
+from estimator_kit.model_fns.text.retrieval import EmbeddingAccuracy, Retrieval
+from estimator_kit.model_fns.text.text_model import TextModel
 from estimator_kit.networks.encoder import Encoder
+from estimator_kit.networks.global_batch import Everyone, with_everyone
 from estimator_kit.networks.layers import dense, dimensions
 from estimator_kit.networks.scope import Scope, constant
-from estimator_kit.options import BelowOne, Count, Strings
+from estimator_kit.optimization.loss import cross_entropy
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 

@@ -7,17 +7,17 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from estimator_kit.compat import tf
+from estimator_kit.config.options import BelowOne
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats.writers import write_labels
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.metrics.labels import FrequentErrors, LabelScores
-from estimator_kit.model_fns.classes import class_loss, write_labels
-from estimator_kit.model_fns.loss import Loss
-from estimator_kit.model_fns.text.reader import TextModel
+from estimator_kit.model_fns.text.label_scores import FrequentErrors, LabelScores
+from estimator_kit.model_fns.text.text_model import TextModel
 from estimator_kit.networks.layers import dense
 from estimator_kit.networks.scope import Scope, normal
-from estimator_kit.options import BelowOne
+from estimator_kit.optimization.loss import Loss, class_loss
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 
@@ -89,7 +89,7 @@ class SpanClassifier(TextModel):
         return dense(scope / "logits", vector, len(self.facts.labels), initializer=normal(0.02))
 
     def losses(self, outputs: tf.Tensor, batch: Tensors) -> dict[str, Loss]:
-        return {"cross_entropy": class_loss(outputs, batch["label"], self.facts, self.label_smoothing)}
+        return {"cross_entropy": class_loss(outputs, batch["label"], self.facts.class_weights, self.label_smoothing)}
 
     def predictions(self, outputs: tf.Tensor) -> Tensors:
         return {"probabilities": tf.nn.softmax(outputs)}

@@ -1,0 +1,83 @@
+"""The JSON Schema in words: for the terminal, and as the manual's reference page."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from estimator_kit import registry
+from estimator_kit.config import yaml_text
+from estimator_kit.config.json_schema import Schema
+
+_LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+_WORDS = {"boolean": "true or false", "string": "text", "object": "mapping"}
+_HEADING = """# Reference
+
+Every key and class, written by `estimator-kit schema --output docs/reference.md`.
+[Configuration](configuration.md) has the rules for files, patterns and durations.
+Where a list is expected, one value usually stands for a list of one."""
+
+
+class Option(NamedTuple):
+    key: str
+    kind: str
+    default: str
+    meaning: str
+
+
+def options(schema: Schema, section: Schema, prefix: str = "") -> Iterator[Option]:
+    """The keys of a section, and of the sections within it."""
+    for key, option in section["properties"].items():
+        if key == "class":
+            continue
+        inner = schema["definitions"].get(_linked(option["anyOf"][0]), {})
+        if "properties" in inner:
+            yield from options(schema, inner, f"{prefix}{key}.")
+            continue
+        default = yaml_text.dump(option["default"], one_line=True) if "default" in option else ""
+        kind, meaning = _in_words(option["anyOf"]), option.get("description", "")
+        yield Option(prefix + key, kind, "required" if "x-required" in option else default, meaning)
+
+
+def classes(schema: Schema, kind: str) -> dict[str, Schema]:
+    return {name: schema["definitions"][f"{kind}.{name}"] for name in schema["definitions"][kind]["anyOf"][0]["enum"]}
+
+
+def markdown(schema: Schema) -> str:
+    """Options that a class shares with an earlier one are only named."""
+    parts = [_HEADING, "## Keys", _table(list(options(schema, schema)))]
+    for kind in registry.KINDS:
+        parts.append(f"## {kind.capitalize()} classes")
+        described: dict[Option, str] = {}
+        for name, section in classes(schema, kind).items():
+            own = list(options(schema, section))
+            shared = [each for each in own if each in described and kind in ("data", "encoder")]
+            parts += [f"### `{name}`", section["description"], _table([each for each in own if each not in shared])]
+            for owner in dict.fromkeys(described[each] for each in shared):
+                keys = ", ".join(f"`{each.key}`" for each in shared if described[each] == owner)
+                parts.append(f"As in `{owner}`: {keys}.")
+            described = dict.fromkeys(own, name) | described
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _table(rows: list[Option]) -> str:
+    lines = [f"| `{row.key}` | {' | '.join(cell.replace('|', '/') for cell in row[1:])} |" for row in rows]
+    return "\n".join(["| Key | Type | Default | Meaning |", "|---|---|---|---|", *lines]) if rows else ""
+
+
+def _linked(choice: Schema) -> str:
+    return choice.get("$ref", "").rpartition("/")[2]
+
+
+def _in_words(choices: list[Schema]) -> str:
+    lists = [each for each in choices if each.get("type") == "array"]
+    real = lists or [each for each in choices if each.get("type") != "null" and "not" not in each]
+    return " or ".join(map(_word, real))
+
+
+def _word(choice: dict[str, Any]) -> str:
+    if "enum" in choice:
+        return ", ".join(map(str, choice["enum"]))
+    if choice.get("type") == "array":
+        return f"list of {_in_words(choice['items'].get('anyOf', [choice['items']]))}"
+    name = _linked(choice) or choice.get("type", "any value")
+    limits = " and ".join(f"{sign} {choice[key]}" for key, sign in _LIMITS.items() if key in choice)
+    return f"{_WORDS.get(name, name)} {limits}".strip()

@@ -1,1 +1,0 @@
-"""From a config to Estimator, `RunConfig`, `TrainSpec` and `EvalSpec`, and the hooks that run beside them."""

@@ -1,0 +1,46 @@
+"""Carries a plan out through Estimator's `WarmStartSettings`."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Collection
+
+from estimator_kit.compat import tf
+from estimator_kit.run_dir import tensors
+from estimator_kit.warm_start import Plan, Shape
+
+
+class _SharedList(list[str]):
+    """Stays one list when TensorFlow 2.15 deep-copies a cluster's Estimator, which happens before it is filled."""
+
+    def __deepcopy__(self, memo: object) -> "_SharedList":
+        return self
+
+
+class Starter:
+    """Estimator reads only name-based checkpoints, and cannot transpose. So it is pointed at a scratch
+    checkpoint, which is filled once `model_fn` has shown what the variables are.
+    """
+
+    def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:
+        self._make_plan = make_plan
+        self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
+        self.estimator_settings = tf.estimator.WarmStartSettings(
+            os.path.join(self._scratch.name, "weights"), _SharedList()
+        )
+        self.plan: Plan | None = None
+
+    def __call__(self, variables: dict[str, tf.Variable]) -> Collection[str]:
+        """Chooses what to load into `variables`, moving averages included. Each replica calls it."""
+        if self.plan is None:
+            weights = {name: each for name, each in variables.items() if not name.endswith(tensors.AVERAGE)}
+            self.plan = self._make_plan({name: tuple(each.shape) for name, each in weights.items()})
+            values, loaded = {}, self.plan.loaded
+            for name, variable in variables.items():
+                if (weight := name.removesuffix(tensors.AVERAGE)) in loaded:
+                    values[variable.name.removesuffix(":0")] = self.plan.value(weight).astype(
+                        variable.dtype.as_numpy_dtype
+                    )
+            tensors.write(self.estimator_settings.ckpt_to_initialize_from, values)
+            self.estimator_settings.vars_to_warm_start.extend(rf"{re.escape(name)}(/part_\d+)?:0$" for name in values)
+        return self.plan.loaded

@@ -1,0 +1,1 @@
+"""Scores checkpoints, in the trainer or in an evaluator job."""

@@ -1,0 +1,186 @@
+"""Exact evaluation: every example once, whatever the batch size."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.host import host_function
+from estimator_kit.inputs.loader import Arrays
+from estimator_kit.inputs.pipeline import NUMBER
+from estimator_kit.inputs.source import Example
+from estimator_kit.metrics.base import Gallery, Row, Section
+from estimator_kit.metrics.samples import Samples
+from estimator_kit.optimization.loss import loss_terms
+from estimator_kit.transforms.base import FRAMES, Chain, Tensors
+
+if TYPE_CHECKING:
+    from estimator_kit.model_fns.base import Model
+
+_PREDICTION, _TOTAL, _WEIGHT, _OUTPUT, _FIELD = "prediction/", "total/", "weight/", "output/", "field/"
+
+
+def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
+    """All that the host needs of a batch, each [batch, ...]."""
+    rows = {NUMBER: batch[NUMBER], FRAMES: batch[FRAMES], **_prefixed(_PREDICTION, model.predictions(outputs))}
+    if not with_losses:
+        return rows
+    if model.compares_examples:
+        model.losses(outputs, read := _Watched(batch))
+        named = outputs if isinstance(outputs, dict) else {"": outputs}
+        return (
+            rows
+            | _prefixed(_OUTPUT, named)
+            | {_FIELD + name: batch[name] for name in sorted(read.names | (batch.keys() & model.targets))}
+        )
+    return rows | _loss_rows(model, outputs, batch)
+
+
+class _Watched(dict[str, Any]):
+    """A batch that notes which fields are read, so that only those are kept for a whole split."""
+
+    def __init__(self, batch: Tensors) -> None:
+        super().__init__(batch)
+        self.names: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.names.add(name)
+        return super().__getitem__(name)
+
+
+def _loss_rows(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
+    terms = loss_terms(model, outputs, batch).items()
+    return {_TOTAL + name: term.total for name, term in terms} | {_WEIGHT + name: term.weight for name, term in terms}
+
+
+def batch_loss(rows: Tensors) -> tf.Tensor:
+    """The loss of one batch without its padding, on the device; 0 if only the host can tell."""
+    real = tf.cast(rows[NUMBER] >= 0, tf.float32)
+    terms = [
+        tf.math.divide_no_nan(tf.reduce_sum(real * total), tf.reduce_sum(real * rows[_WEIGHT + name]))
+        for name, total in _with_prefix(_TOTAL, rows).items()
+    ]
+    return sum(terms, tf.zeros([]))
+
+
+class Unframer:
+    """Splits a batch into examples' predictions, each on its original image's pixels."""
+
+    def __init__(self, model: "Model", chain: Chain) -> None:
+        self._pictures = model.pictures if chain.changes() else ()
+        specs = {"picture": tf.TensorSpec([None] * 3), FRAMES: tf.TensorSpec([len(chain.transforms), 2], tf.int32)}
+        if self._pictures:
+            self._undo = host_function(lambda row: chain.undo(row["picture"], row[FRAMES]), specs)
+
+    def __call__(self, rows: Arrays) -> Iterator[Row]:
+        predictions = _with_prefix(_PREDICTION, rows)
+        for place, frames in enumerate(rows[FRAMES]):
+            yield {
+                name: self._undo({"picture": values[place], FRAMES: frames})
+                if name in self._pictures
+                else values[place]
+                for name, values in predictions.items()
+            }
+
+
+class Scorer:
+    """Feeds a model's metrics, and adds up its losses in float64.
+
+    A loss that compares examples is computed afterwards, on consecutive groups of `group_size`.
+    """
+
+    def __init__(
+        self, model: "Model", unframe: Unframer, example_at: Callable[[int], Example], group_size: int
+    ) -> None:
+        self._model, self._unframe, self._example_at, self._group_size = model, unframe, example_at, group_size
+        self.metrics, self._samples = model.metrics(), Samples(model.facts.labels)
+        self._sums: dict[str, float] = defaultdict(float)
+        self._outputs: dict[int, Arrays] = {}
+        self._group_losses: Callable[[Arrays], Arrays] | None = None
+        self.examples = 0
+        self.step = 0
+        """Of the checkpoint, where Estimator has chosen it."""
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [name for metric in self.metrics for name in metric.names]
+
+    def update(self, rows: Arrays, example_at: Callable[[int], Example] | None = None) -> None:
+        real = rows[NUMBER] >= 0
+        rows = rows if real.all() else {name: values[real] for name, values in rows.items()}
+        self._add_losses(rows, self._sums)
+        self.examples += len(rows[NUMBER])
+        for place, (number, prediction) in enumerate(zip(rows[NUMBER], self._unframe(rows), strict=True)):
+            example, decided = (example_at or self._example_at)(number), self._model.decide(prediction)
+            for metric in (*self.metrics, self._samples):
+                metric.update(example, decided)
+            if self._model.compares_examples:
+                kept = (name for name in rows if name.startswith((_OUTPUT, _FIELD)))
+                self._outputs[number] = {name: rows[name][place].copy() for name in kept}
+
+    def losses(self) -> dict[str, float]:
+        sums = self._compare_in_groups() if self._outputs else self._sums
+        terms = {name: total / (sums[_WEIGHT + name] or 1) for name, total in _with_prefix(_TOTAL, sums).items()}
+        return {"loss": sum(terms.values()), **(_prefixed("loss/", terms) if len(terms) > 1 else {})}
+
+    def result(self) -> dict[str, float]:
+        return self.losses() | {name: value for metric in self.metrics for name, value in metric.result().items()}
+
+    def details(self) -> list[Section]:
+        own = [section for metric in self.metrics for section in metric.details()]
+        has_pictures = any(isinstance(each, Gallery) and each.pictures for each in own)
+        return own if has_pictures else own + self._samples.details()
+
+    @staticmethod
+    def _add_losses(rows: Arrays, sums: dict[str, float]) -> None:
+        for name, values in rows.items():
+            if name.startswith((_TOTAL, _WEIGHT)):
+                sums[name] += float(values.sum(dtype=np.float64))
+
+    def _compare_in_groups(self) -> dict[str, float]:
+        outputs = [self._outputs[number] for number in sorted(self._outputs)]
+        specs = {name: tf.TensorSpec([None, *value.shape], value.dtype) for name, value in outputs[0].items()}
+
+        def losses(group: Tensors) -> Tensors:
+            named = _with_prefix(_OUTPUT, group)
+            return _loss_rows(self._model, named.get("", named), _with_prefix(_FIELD, group))
+
+        self._group_losses = self._group_losses or host_function(losses, specs)
+        sums: dict[str, float] = defaultdict(float)
+        for start in range(0, len(outputs), self._group_size):
+            group = outputs[start : start + self._group_size]
+            self._add_losses(self._group_losses({name: np.stack([row[name] for row in group]) for name in specs}), sums)
+        return sums
+
+
+def as_metric_ops(scorer: Scorer, rows: Tensors) -> tuple[tf.Tensor, dict[str, tuple[tf.Tensor, tf.Tensor]]]:
+    """The loss and `eval_metric_ops` with which `Estimator.evaluate` reports what the scorer does.
+
+    Estimator takes the plain mean of the batches' losses. So each batch gives the amount that moves
+    that mean to the exact loss so far.
+    """
+    reported: list[float] = []
+
+    def update(*values: np.ndarray) -> np.float32:
+        scorer.update({name: value.copy() for name, value in zip(rows, values, strict=True)})
+        reported.append((len(reported) + 1) * scorer.losses()["loss"] - sum(reported))
+        return np.float32(reported[-1])
+
+    def results(step: np.ndarray) -> np.ndarray:
+        scorer.step = int(step)
+        found = scorer.result()
+        return np.array([found[name] for name in scorer.metric_names], np.float32)
+
+    loss = tf.reshape(tf.numpy_function(update, list(rows.values()), tf.float32), [])
+    values = tf.numpy_function(results, [tf.convert_to_tensor(tf1.train.get_global_step())], tf.float32)
+    return loss, {name: (values[place], loss) for place, name in enumerate(scorer.metric_names)}
+
+
+def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def _with_prefix(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}

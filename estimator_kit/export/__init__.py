@@ -1,0 +1,1 @@
+"""Turns checkpoints into modules, and predicts with either."""

@@ -1,0 +1,1 @@
+"""Whole images, with or without a class."""

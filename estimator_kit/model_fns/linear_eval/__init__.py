@@ -1,0 +1,1 @@
+"""Linear evaluation: classifiers on the features of a frozen module."""

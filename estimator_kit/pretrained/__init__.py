@@ -1,0 +1,1 @@
+"""Finds published weights, and knows other libraries' names for them."""

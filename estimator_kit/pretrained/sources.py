@@ -1,0 +1,208 @@
+"""Opens weights wherever they are. No format that can run code, such as a pickle, is read."""
+
+import collections
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from estimator_kit import files
+from estimator_kit.compat import tf
+from estimator_kit.compat.checkpoints import OBJECT_GRAPH, variable_names
+from estimator_kit.compat.paths import literal
+from estimator_kit.config import yaml_text
+from estimator_kit.errors import UserError
+from estimator_kit.run_dir import modules, tensors
+from estimator_kit.run_dir.directory import AVERAGE, RunDir
+
+_TRAINING_STATE = re.compile(
+    rf"{tensors.TRAINING_STATE}.*|global_step|save_counter|.*OPTIMIZER_SLOT.*|optimizer/.*|beta\d_power(_\d+)?|"
+    r".*\.num_batches_tracked|.*/(Adam(_\d+)?|adam_[mv]|Momentum|RMSProp(_\d+)?|Adagrad)"
+)
+_LAYOUT_OF_FORMAT = {"pt": "pytorch", "tf": "tensorflow", "flax": "tensorflow"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Named weights, without optimiser slots and the step."""
+
+    place: str
+    shapes: dict[str, tuple[int, ...]]
+    read: Callable[[str], np.ndarray]
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other names by which a variable map may refer to them."""
+    layout: str | None = "tensorflow"
+    """Of their kernels: `tensorflow`, `pytorch`, or None if the file does not say."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The `config.json` that came with them."""
+    studied: dict[str, Any] = field(default_factory=dict)
+    """What their model had studied, if the kit trained them."""
+    labels: list[str] = field(default_factory=list)
+    """Likewise, its classes."""
+    encoder: dict[str, Any] = field(default_factory=dict)
+    """Likewise, its `model.encoder` section."""
+
+
+def open_weights(path: str) -> Stored:
+    if path.startswith("hf://"):
+        return _safetensors(_download(path, "model.safetensors"), path)
+    if path.startswith(("http://", "https://")):
+        path = resolve_module(path)
+    if RunDir(path).exists():
+        return _checkpoint(RunDir(path).choose("best").prefix)
+    if path.lower().endswith((".pt", ".pth", ".bin", ".pkl")):
+        raise UserError(f"{path} is a pickle, which could run code. Convert it to .safetensors.")
+    for candidate in (path, os.path.join(path, "model.safetensors")):
+        if candidate.lower().endswith(".safetensors") and files.exists(candidate):
+            return _safetensors(candidate, candidate)
+    if modules.is_complete(path):
+        return _checkpoint(os.path.join(path, "variables/variables"), os.path.join(path, modules.DESCRIPTION))
+    return _checkpoint(_find_prefix(path))
+
+
+def resolve_module(handle: str) -> str:
+    """The folder of any TF-Hub handle."""
+    import tensorflow_hub  # slow to import, and seldom needed
+
+    try:
+        return tensorflow_hub.resolve(handle)
+    except (OSError, ValueError, tf.errors.OpError) as error:
+        raise UserError(f"Cannot open the module {handle}: {error}") from None
+
+
+def _find_prefix(path: str) -> str:
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+    if files.is_folder(path):
+        indexes = [name.removesuffix(".index") for name in files.names_in(path) if name.endswith(".index")]
+        prefix = tf.train.latest_checkpoint(literal(path)) or (
+            os.path.join(path, indexes[0]) if len(indexes) == 1 else path
+        )
+    if files.is_folder(prefix) or not (files.exists(f"{prefix}.index") or files.exists(prefix)):
+        raise UserError(
+            f"There are no weights at {path}. Give a checkpoint's prefix or folder, a run directory, a Hub module, "
+            "a .safetensors file or hf://owner/name."
+        )
+    return prefix
+
+
+def _checkpoint(prefix: str, description: str = "") -> Stored:
+    """A weight that the kit has averaged stands for its average, as in the run's own exports."""
+    with tensors.opened(prefix) as reader:
+        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+        original = variable_names(reader) if OBJECT_GRAPH in shapes else {}
+    keys = {
+        key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): key + tensors.AVERAGE * (key + tensors.AVERAGE in shapes)
+        for key in sorted(shapes)
+        if dtypes[key] != tf.string and not key.endswith(tensors.AVERAGE)
+    }
+    keys = {path: key for path, key in keys.items() if not _TRAINING_STATE.fullmatch(path)}
+    run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGE}"))
+    described = run.manifest() if run.exists() else {}
+    if description and files.exists(description):
+        described = files.read_json(description)
+        original |= {keys[f"variables/{number}"]: name for number, name in enumerate(described["variables"])}
+    uses = collections.Counter(original.get(key) for key in keys.values())
+    names = {
+        path: original[key] if original.get(key) and uses[original[key]] == 1 else path for path, key in keys.items()
+    }
+    key_of = {names[path]: key for path, key in keys.items()}
+
+    def read(name: str) -> np.ndarray:
+        with tensors.explaining_damage(prefix):
+            return reader.get_tensor(key_of[name])
+
+    aliases = names | {key: name for name, key in key_of.items()}
+    facts = {name: value for name, value in described.get("facts", {}).items() if name in ("studied", "labels")}
+    named_shapes = {name: tuple(shapes[key]) for name, key in key_of.items()}
+    return Stored(prefix, named_shapes, read, aliases, encoder=_encoder_section(run, described), **facts)
+
+
+def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
+    """From an export's description, or else from the config that a run has saved."""
+    config, saved = described.get("config", {}), run / "config.yaml"
+    if not config and described and files.exists(saved):
+        config = yaml_text.parse(files.read_text(saved).encode(), saved, [])
+    for key in ("model", "encoder"):
+        config = config.get(key) if isinstance(config, dict) else None
+    return config if isinstance(config, dict) else {}
+
+
+def _safetensors(path: str, place: str) -> Stored:
+    try:
+        with tempfile.TemporaryDirectory() as scratch:  # the open file outlives its name
+            local = path if files.is_local(path) else os.path.join(scratch, "weights")
+            if local != path:
+                files.gfile.copy(path, local)
+            file = safetensors.safe_open(local, "numpy")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"Cannot read {place} as safetensors: {error}.") from None
+    names = [name for name in file.keys() if not _TRAINING_STATE.fullmatch(name)]  # noqa: SIM118
+    return Stored(
+        place,
+        {name: tuple(file.get_slice(name).get_shape()) for name in names},
+        file.get_tensor,
+        layout=_LAYOUT_OF_FORMAT.get((file.metadata() or {}).get("format", "")),
+        settings=companion_json(place, "config.json"),
+    )
+
+
+def companion(path: str, name: str) -> str | None:
+    """The file `name` that comes with the weights at `path`, if there is one."""
+    if path.startswith("hf://"):
+        return _download(path, name, required=False) or None
+    candidate = os.path.join(path if files.is_folder(path) else os.path.dirname(path), name)
+    return candidate if files.exists(candidate) else None
+
+
+def companion_json(path: str, name: str) -> dict[str, Any]:
+    """The content of such a file; empty if there is none."""
+    found = companion(path, name)
+    return files.read_json(found) if found else {}
+
+
+@functools.cache
+def _download(handle: str, name: str, required: bool = True) -> str:
+    """The file's local path. Empty if it is not `required` and the repository is known to lack it."""
+    import huggingface_hub  # slow to import, and seldom needed
+
+    repository, _, revision = handle.removeprefix("hf://").partition("@")
+    try:
+        return huggingface_hub.hf_hub_download(repository, name, revision=revision or None)
+    except Exception as error:  # the client raises many kinds, its HTTP library's among them
+        if not required and _is_absent(repository, revision or "main", name, error):
+            return ""
+        advice = "" if required else " The weights may depend on that file: run once online, or give a local folder."
+        reason = " ".join(str(error).split())[:300]
+        raise UserError(f"Cannot download {name} of {handle}: {reason}{advice}") from None
+
+
+def _is_absent(repository: str, revision: str, name: str, error: Exception) -> bool:
+    """Whether a download failed because there is no such file, by the Hub's answer now or on an earlier day."""
+    import huggingface_hub as hub
+
+    def note() -> Any:  # the client keeps one of its own only if the answer has a header that mirrors leave out
+        return hub.cached_assets_path("estimator_kit", repository, revision) / f"{name}.absent"
+
+    answers = [getattr(each, "response", None) for each in (error, error.__cause__)]
+    if isinstance(error, hub.errors.EntryNotFoundError) and 404 in [
+        getattr(each, "status_code", 0) for each in answers
+    ]:
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            note().touch()
+        return True
+    if not isinstance(error, hub.errors.LocalEntryNotFoundError):
+        return False
+    if hub.try_to_load_from_cache(repository, name, revision=revision) is hub._CACHED_NO_EXIST:
+        return True
+    with contextlib.suppress(hub.errors.CachedRepoTreeNotFoundError):  # a download of the whole repository leaves it
+        return name not in [each.path for each in hub.get_cached_repo_tree(repository, revision=revision)]
+    with contextlib.suppress(OSError):
+        return note().exists()
+    return False

@@ -1,0 +1,1 @@
+"""Where a job runs: devices, strategies, clusters and signals."""

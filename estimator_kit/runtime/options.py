@@ -1,0 +1,47 @@
+"""The `runtime` section: where and in what precision a config runs. None of it changes what the config means."""
+
+from typing import Any, Literal
+
+from estimator_kit.config.options import Count, NonNegative, Options, Positive
+
+
+class Tpu(Options):
+    name: str = "local"
+    """The TPU to train on; `local` on its own host."""
+    evaluator_name: str | None = None
+    """A second TPU that scores checkpoints. Without one, the host's CPU does."""
+    zone: str | None = None
+    project: str | None = None
+    job_name: str | None = None
+    iterations_per_loop: Count = 100
+    """Steps between two returns to the host. It is lowered to a divisor of the saving and evaluation intervals."""
+
+
+class Runtime(Options):
+    strategy: Literal["auto", "single", "mirrored", "multi_worker", "tpu"] = "auto"
+    """`auto` decides from `TF_CONFIG` and the local devices, and asks no network."""
+    replicas: Count | None = None
+    """The number of mirrored devices; by default all GPUs. Without a GPU, it splits the CPU."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is bfloat16 where the hardware has it. Weights, losses and evaluation stay in float32."""
+    sync_batch_norm: bool = True
+    """Off, each replica normalises its own rows."""
+    xla: bool = False
+    """Compiles the train step. On a CPU, convolutions get slower."""
+    use_tpu: bool = True
+    """Off, `strategy: tpu` runs the TPU's code path on the CPU."""
+    tpu: Tpu = Tpu()
+    peer_timeout_seconds: Positive = 20.0
+    """How long a silent task of a cluster is waited for."""
+    cache_gigabytes: NonNegative | None = None
+    """For decoded examples; by default a third of the memory. A split that does not fit is streamed."""
+    run_config: dict[str, Any] = {}
+    """Further `RunConfig` arguments; `session_config` is a mapping of `ConfigProto` fields."""
+
+    def conflicts(self) -> dict[str, str]:
+        found = {}
+        if (self.replicas or 1) > 1 and self.strategy not in ("auto", "mirrored"):
+            found["replicas"] = f"needs strategy: mirrored, not {self.strategy}."
+        if self.strategy == "tpu" and self.precision == "float16":
+            found["precision"] = "a TPU has no float16; use bfloat16."
+        return found

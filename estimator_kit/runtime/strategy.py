@@ -1,0 +1,128 @@
+"""Chooses a runtime, and makes its `RunConfig`."""
+
+import contextlib
+import inspect
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import json_format
+
+from estimator_kit.compat import tf, tf1
+from estimator_kit.errors import UserError, suggest
+from estimator_kit.experiment.config import Config
+from estimator_kit.runtime import hardware
+from estimator_kit.runtime.cluster import Cluster
+
+_OWNED_BY_THE_KIT = {
+    "model_dir": "--model_dir",
+    "save_checkpoints_steps": "checkpoint.save_steps",
+    "save_checkpoints_secs": "checkpoint.save_seconds",
+    "keep_checkpoint_max": "checkpoint.keep",
+    "keep_checkpoint_every_n_hours": "checkpoint.keep_every_hours",
+    "tf_random_seed": "seed",
+    **dict.fromkeys(("train_distribute", "eval_distribute", "experimental_distribute"), "runtime.strategy"),
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one Estimator runs."""
+
+    strategy: str = "single"
+    tpu_name: str | None = None
+    """None runs the TPU's code path on the CPU."""
+    intervals: tuple[int | None, ...] = ()
+    """The numbers of steps after which a TPU must hand control back."""
+
+
+def choose_strategy(config: Config, cluster: Cluster) -> str:
+    """Looks only at `TF_CONFIG` and at this machine's devices."""
+    runtime = config.runtime
+    if cluster.trainers[1:]:
+        if runtime.strategy not in ("auto", "multi_worker") or runtime.replicas:
+            raise UserError(
+                "TF_CONFIG names several trainers: set runtime.strategy to auto or multi_worker, "
+                "without runtime.replicas."
+            )
+        return "multi_worker"
+    if runtime.strategy == "multi_worker" and not cluster.trainers:
+        raise UserError("runtime.strategy: multi_worker needs a TF_CONFIG with a cluster. Try: estimator-kit launch")
+    if runtime.strategy not in ("auto", "multi_worker"):
+        return runtime.strategy
+    if wants_tpu(config):
+        return "tpu"
+    return "mirrored" if len(_local_devices(runtime.replicas)) > 1 else "single"
+
+
+def wants_tpu(config: Config) -> bool:
+    strategy = config.runtime.strategy
+    return strategy == "tpu" or (strategy == "auto" and bool(tf.config.list_physical_devices("TPU")))
+
+
+def _local_devices(replicas: int | None) -> list[str]:
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    if replicas and 0 < gpus < replicas:
+        raise UserError(f"runtime.replicas: {replicas} is more than the {gpus} GPUs here.")
+    return [f"/device:{'GPU' if gpus else 'CPU'}:{number}" for number in range(replicas or gpus or 1)]
+
+
+def run_config(config: Config, model_dir: str, placement: Placement, summary_steps: int = 0) -> Any:
+    own = dict(config.runtime.run_config)
+    allowed = inspect.signature(tf.estimator.RunConfig.__init__).parameters.keys() - {"self", *_OWNED_BY_THE_KIT}
+    for key in own.keys() - allowed:
+        advice = f"Set {_OWNED_BY_THE_KIT[key]} instead." if key in _OWNED_BY_THE_KIT else suggest(key, allowed)
+        raise UserError(f"runtime.run_config.{key} cannot be set. {advice}")
+    session = hardware.session_config(
+        one_op_at_a_time=placement.strategy == "single" and not config.model.has_own_model_fn
+    )
+    settings = {
+        "model_dir": model_dir,
+        "tf_random_seed": config.seed,
+        "session_config": session,
+        "save_summary_steps": summary_steps,
+        "log_step_count_steps": None,
+        "checkpoint_save_graph_def": False,
+        "keep_checkpoint_max": config.checkpoint.keep,
+        # For a caller who trains without the TrainSpec's hooks. The other runtimes would save beside the supervisor.
+        "save_checkpoints_secs": 600 if placement.strategy in ("single", "mirrored") else None,
+        "train_distribute": _strategy(placement.strategy, config.runtime.replicas, session),
+    }
+    try:
+        json_format.ParseDict(own.pop("session_config", {}), session)
+        in_cluster = placement.strategy == "multi_worker"
+        with contextlib.nullcontext() if in_cluster else Cluster.from_environment().standing_alone():
+            if placement.strategy == "tpu":
+                return tf1.estimator.tpu.RunConfig(**_tpu_settings(config, placement), **settings | own)
+            return tf.estimator.RunConfig(**settings | own)
+    except (ValueError, TypeError, json_format.ParseError) as error:
+        raise UserError(f"runtime: {error}") from None
+
+
+def _strategy(name: str, replicas: int | None, session: Any) -> Any:
+    with tf.Graph().as_default():  # made in eager mode, a strategy would start servers of its own
+        if name == "multi_worker":
+            return tf1.distribute.experimental.MultiWorkerMirroredStrategy()
+        if name != "mirrored":
+            return None
+        devices = _local_devices(replicas)
+        if "GPU" in devices[0]:
+            return tf1.distribute.MirroredStrategy(devices)
+        session.device_count["CPU"] = len(devices)
+        return tf1.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+
+
+def _tpu_settings(config: Config, placement: Placement) -> dict[str, Any]:
+    tpu, api = config.runtime.tpu, tf1.estimator.tpu
+    period = math.gcd(*filter(None, placement.intervals)) or tpu.iterations_per_loop
+    loop = next(steps for steps in range(tpu.iterations_per_loop, 0, -1) if period % steps == 0)
+    return {
+        "cluster": placement.tpu_name
+        and tf.distribute.cluster_resolver.TPUClusterResolver(placement.tpu_name, tpu.zone, tpu.project),
+        "tpu_config": api.TPUConfig(
+            iterations_per_loop=loop,
+            tpu_job_name=tpu.job_name,
+            per_host_input_for_training=api.InputPipelineConfig.PER_HOST_V2,
+            eval_training_input_configuration=api.InputPipelineConfig.PER_HOST_V1,
+        ),
+    }

@@ -1,0 +1,1 @@
+"""What runs beside Estimator's training loop: saving, steering, retention, resuming and progress."""

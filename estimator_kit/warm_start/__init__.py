@@ -1,1 +1,0 @@
-"""Starts a fresh run from someone else's weights."""
