@@ -42,7 +42,7 @@ def describe(path, overrides, kind):
     from estimator_kit.experiment.experiment import Experiment
     from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
-    from estimator_kit.training.intervals import Cadence
+    from estimator_kit.training.intervals import Intervals
 
     experiment = Experiment(config := load_config(path, overrides), RunDir("ram://unused"))
     root, rate, timeline = Path(config.data.root), config.learning_rate, experiment.timeline
@@ -60,7 +60,7 @@ def describe(path, overrides, kind):
     splits = experiment.data.splits
     job = {split: [row(splits[split], n) for n in range(len(splits[split]))] for split in ("train", "validation")}
     job |= {"kind": kind, "classes": len(experiment.facts.labels), "batch_size": config.batch_size}
-    job |= {"steps": timeline.total_steps, "evaluate_every": Cadence.of(experiment).evaluate_steps}
+    job |= {"steps": timeline.total_steps, "evaluate_every": Intervals.of(experiment).evaluate_steps}
     job |= {"rate": rate.base, "schedule": rate.schedule.name, "weight_decay": config.optimizer.weight_decay}
     job |= {"warmup_steps": timeline.steps(rate.warmup_steps, rate.warmup_epochs), "bert_rate": rate.multiplier("bert")}
     job |= {"eval_batch_size": experiment.evaluation_batch_size}

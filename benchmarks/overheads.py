@@ -20,7 +20,7 @@ from estimator_kit.experiment.loading import load_config
 from estimator_kit.experiment.trainer import Trainer
 from estimator_kit.inputs.pipeline import SEED
 from estimator_kit.networks.replicas import Replicas
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from estimator_kit.optimization.loss import forward, loss_terms
 from estimator_kit.run_dir import tensors
 from estimator_kit.run_dir.directory import RunDir
@@ -35,7 +35,7 @@ def experiment(folder, *overrides):
 
 def bare_step(model, batch, recipe):
     """The least that AdamW needs: no schedule, no logging and no controls."""
-    weights, run = Weights(), Pass(training=True, dtype=recipe.dtype)
+    weights, run = Weights(), ForwardContext(training=True, dtype=recipe.dtype)
     terms = loss_terms(model, forward(model, Scope(weights, run), batch), batch).values()
     loss = sum(tf.reduce_sum(total) / tf.reduce_sum(weight) for total, weight in terms)
     trained = list(weights.trainable().values())

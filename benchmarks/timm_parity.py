@@ -50,13 +50,13 @@ def torch_features(weights_file, images_file, output_file):
 
 def kit_features(encoder, repository, images, run):
     from estimator_kit import Encoder, train
-    from estimator_kit.networks.scope import Pass, Scope, Weights
+    from estimator_kit.networks.scope import ForwardContext, Scope, Weights
     from estimator_kit.run_dir import tensors
 
     settings = {"model.encoder": encoder, "train_steps": 0, "evaluation.mode": "none", "export.checkpoint": "none"}
     settings["checkpoint.warm_start.checkpoint_path"] = f"hf://{repository}"
     train(Path(__file__).parent.parent / "configs/resnetunet.yaml", run, settings)
-    network, scope = Encoder.model_validate(encoder), Scope(Weights(restored=True), Pass()) / "encoder"
+    network, scope = Encoder.model_validate(encoder), Scope(Weights(restored=True), ForwardContext()) / "encoder"
     network(scope, images)
     values = tensors.evaluated_weights(f"{run}/model.ckpt-0")
     for name, variable in scope.weights.variables.items():

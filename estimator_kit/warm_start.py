@@ -15,7 +15,7 @@ from estimator_kit.config.options import Location, Options, absolute, as_list
 from estimator_kit.errors import UserError, listing, raise_all
 from estimator_kit.pretrained.architectures import encoder_problems, resnet_differences
 from estimator_kit.pretrained.known_maps import RESNET, recognise
-from estimator_kit.pretrained.sources import Stored, open_weights
+from estimator_kit.pretrained.sources import StoredWeights, open_weights
 
 Shape = tuple[int, ...]
 _KEY = "checkpoint.warm_start"
@@ -68,7 +68,7 @@ class WarmStart(Options):
 class _Part:
     """What one source gives."""
 
-    source: Stored
+    source: StoredWeights
     loaded: dict[str, str]
     transposed: bool
 
@@ -166,7 +166,7 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
     return _Part(source, loaded, transposed)
 
 
-def _mismatches(source: Stored, loaded: dict[str, str], shapes: dict[str, Shape], transposed: bool) -> list[str]:
+def _mismatches(source: StoredWeights, loaded: dict[str, str], shapes: dict[str, Shape], transposed: bool) -> list[str]:
     problems = []
     for name, found in loaded.items():
         stored = source.shapes[found]
@@ -179,7 +179,7 @@ def _mismatches(source: Stored, loaded: dict[str, str], shapes: dict[str, Shape]
     return problems
 
 
-def _is_pytorch_by_shapes(source: Stored, loaded: dict[str, str], shapes: dict[str, Shape]) -> bool:
+def _is_pytorch_by_shapes(source: StoredWeights, loaded: dict[str, str], shapes: dict[str, Shape]) -> bool:
     """Whether the kernels fit better transposed. Refuses if they all fit both ways."""
     as_stored, as_transposed = (len(_mismatches(source, loaded, shapes, each)) for each in (False, True))
     kernels = [name for name in loaded if _is_kernel(name, len(shapes[name])) and math.prod(shapes[name]) > 1]
@@ -218,7 +218,7 @@ def _axes(name: str, rank: int, from_pytorch: bool) -> Shape:
     return (*range(2, rank), 0, 1) if "depthwise" in name.rpartition("/")[2] else (*range(2, rank), 1, 0)
 
 
-def _nearest(name: str, source: Stored) -> str:
+def _nearest(name: str, source: StoredWeights) -> str:
     return listing(
         f"{near} {list(source.shapes[near])}" for near in difflib.get_close_matches(name, source.shapes, 2, 0.3)
     )

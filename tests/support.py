@@ -60,7 +60,7 @@ def weights(run, step="latest"):
 
 
 def records(run):
-    return RunDir(run).records()
+    return RunDir(run).eval_records()
 
 
 def assert_same(left, right, tolerance=0.0, relative=0.0):

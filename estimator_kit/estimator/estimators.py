@@ -15,11 +15,11 @@ from estimator_kit.estimator.graph import SAVER
 from estimator_kit.estimator.probe import first_batch
 from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.estimator.specs import RECIPE
-from estimator_kit.estimator.warm_starter import Starter
+from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.runtime import strategy
 from estimator_kit.runtime.strategy import Placement
-from estimator_kit.training.intervals import Cadence
+from estimator_kit.training.intervals import Intervals
 
 
 class Built(NamedTuple):
@@ -30,8 +30,8 @@ class Built(NamedTuple):
     eval_spec: Any
 
 
-def build_estimator(experiment: Experiment, hooks: Sequence[Any], starter: Starter | None) -> Built:
-    runtime, cadence, split = experiment.config.runtime, Cadence.of(experiment), experiment.config.evaluation.split
+def build_estimator(experiment: Experiment, hooks: Sequence[Any], starter: WarmStarter | None) -> Built:
+    runtime, cadence, split = experiment.config.runtime, Intervals.of(experiment), experiment.config.evaluation.split
     tpu_name = runtime.tpu.name if runtime.use_tpu else None
     placement = Placement(experiment.strategy, tpu_name, (cadence.save_steps, cadence.evaluate_steps))
     steps = max(1, experiment.timeline.total_steps)  # Estimator refuses 0; the supervisor stops such a run
@@ -46,9 +46,9 @@ def build_estimator(experiment: Experiment, hooks: Sequence[Any], starter: Start
 
 
 def make_estimator(
-    experiment: Experiment, model_dir: str, placement: Placement, recipe: Recipe, starter: Starter | None = None
+    experiment: Experiment, model_dir: str, placement: Placement, recipe: Recipe, starter: WarmStarter | None = None
 ) -> Any:
-    config, model, log_steps = experiment.config, experiment.model, Cadence.of(experiment).log_steps
+    config, model, log_steps = experiment.config, experiment.model, Intervals.of(experiment).log_steps
     recipe = dataclasses.replace(
         recipe, warm_start=starter or recipe.warm_start, summaries=(f"{model_dir}/tpu", log_steps)
     )

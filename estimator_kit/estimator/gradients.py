@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from estimator_kit.compat import tf
 from estimator_kit.inputs.pipeline import SEED
-from estimator_kit.networks.scope import Pass, Scope, Statistic, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Statistic, Weights
 from estimator_kit.optimization.loss import Loss, forward, loss_terms
 from estimator_kit.transforms.base import Tensors
 
@@ -23,7 +23,7 @@ class Gradients:
 class Objective:
     """Making one runs the network forward, which creates its variables."""
 
-    def __init__(self, model: "Model", weights: Weights, run: Pass, batch: Tensors) -> None:
+    def __init__(self, model: "Model", weights: Weights, run: ForwardContext, batch: Tensors) -> None:
         self._model, self._weights, self._run, self._batch = model, weights, run, batch
         self._whole = self._forward(batch)
         terms = self._whole[1]
@@ -49,12 +49,12 @@ class Objective:
             {name: replace(each, value=values[name]) for name, each in self._whole[0].mean_statistics().items()},
         )
 
-    def _forward(self, batch: Tensors) -> tuple[Pass, dict[str, Loss]]:
+    def _forward(self, batch: Tensors) -> tuple[ForwardContext, dict[str, Loss]]:
         run = replace(self._run, example_seeds=batch[SEED], statistics={}, penalties=[], regularizers=set(), draws=[])
         return run, loss_terms(self._model, forward(self._model, Scope(self._weights, run), batch), batch)
 
     def _backward(
-        self, run: Pass, terms: dict[str, Loss], variables: dict[str, tf.Variable], scale: Any, parts: int
+        self, run: ForwardContext, terms: dict[str, Loss], variables: dict[str, tf.Variable], scale: Any, parts: int
     ) -> tuple[Tensors, Tensors, Tensors]:
         """This part's share of the gradients, the losses and the statistics."""
         losses = {

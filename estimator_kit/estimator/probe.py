@@ -24,7 +24,7 @@ from estimator_kit.config.options import Options
 from estimator_kit.errors import listing
 from estimator_kit.inputs.loader import spread
 from estimator_kit.model_fns.base import Model
-from estimator_kit.networks.scope import Pass, Scope, Weights, name_hash
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights, name_hash
 from estimator_kit.optimization.loss import forward, loss_terms
 from estimator_kit.transforms.base import Chain, Tensors
 
@@ -39,15 +39,19 @@ def of_model(model: Model, chain: Chain, feature_widths: dict[str, int] | None) 
     weights = Weights(restored=True)
     with tf.Graph().as_default(), tf.device("/cpu:0"):
         examples = [
-            chain.apply({name: tf.constant(field.made_up(name, seed)) for name, field in model.facts.fields.items()})
+            chain.apply(
+                {name: tf.constant(field.dummy_value(name, seed)) for name, field in model.facts.fields.items()}
+            )
             for seed in range(_BATCH)
         ]
         batch = {name: tf.stack([each[name] for each in examples]) for name in examples[0]}
         batch |= {name: _made_up(f"float32:{_BATCH},{width}") for name, width in (feature_widths or {}).items()}
-        outputs = forward(model, Scope(weights, Pass()), batch)
+        outputs = forward(model, Scope(weights, ForwardContext()), batch)
         watched = _named("output", outputs) | _named("prediction", model.predictions(outputs))
         watched |= {f"loss '{name}'": term.total for name, term in loss_terms(model, outputs, batch).items()}
-        training = Pass(training=True, step_seed=tf.constant(0, tf.int64), example_seeds=tf.range(_BATCH) * 7919 + 1)
+        training = ForwardContext(
+            training=True, step_seed=tf.constant(0, tf.int64), example_seeds=tf.range(_BATCH) * 7919 + 1
+        )
         watched |= _named("training output", forward(model, Scope(weights, training), batch))
         return _measure(watched, weights.variables, list(weights.variables.values()))
 

@@ -10,9 +10,9 @@ from estimator_kit.estimator.train_step import TrainStep
 from estimator_kit.evaluation import scoring
 from estimator_kit.inputs.pipeline import REPLICA
 from estimator_kit.networks.replicas import StrategyReplicas, TpuReplicas
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from estimator_kit.optimization.loss import forward
-from estimator_kit.run_dir.tensors import AVERAGE
+from estimator_kit.run_dir.tensors import MOVING_AVERAGE
 from estimator_kit.transforms.base import Tensors
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def _training(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, tpu
 
 def _inference(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, mode: str) -> tuple[dict, dict]:
     weights = Weights(restored=True)
-    outputs = forward(model, Scope(weights, Pass(static_shapes=for_tpu)), batch)
-    suffix = "" if recipe.update.moving_average is None else AVERAGE
+    outputs = forward(model, Scope(weights, ForwardContext(static_shapes=for_tpu)), batch)
+    suffix = "" if recipe.update.moving_average is None else MOVING_AVERAGE
     variables = {name + suffix: variable for name, variable in weights.variables.items()}
     variables["global_step"] = tf1.train.get_or_create_global_step()
     if mode == _MODES.PREDICT:

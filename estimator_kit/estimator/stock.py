@@ -21,7 +21,7 @@ from estimator_kit.evaluation.evaluator import Evaluator, Scores
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.export.saved_model import Exporter
 from estimator_kit.run_dir import modules, tensors
-from estimator_kit.run_dir.directory import Chosen
+from estimator_kit.run_dir.directory import Checkpoint
 from estimator_kit.runtime.strategy import Placement
 
 
@@ -54,7 +54,7 @@ class StockEvaluator(Evaluator):
 
 
 class StockExporter(Exporter):
-    def _write(self, checkpoint: Chosen, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
+    def _write(self, checkpoint: Checkpoint, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
         if not (serving_input := self._experiment.model.serving_input()):
             raise UserError(
                 "A model with its own model_fn is exported through model.serving_input_fn, which is not set."
@@ -87,7 +87,7 @@ def tools_for(experiment: Experiment) -> tuple[Evaluator, Exporter]:
     return evaluator, (StockExporter if own else Exporter)(experiment)
 
 
-def predictions_of_own_model_fn(experiment: Experiment, checkpoint: Chosen, path: str) -> Any:
+def predictions_of_own_model_fn(experiment: Experiment, checkpoint: Checkpoint, path: str) -> Any:
     """Yields the rows of `Estimator.predict`."""
     if not (own := experiment.config.data.input_functions().get("predict")):
         raise UserError(

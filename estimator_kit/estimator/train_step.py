@@ -10,11 +10,11 @@ from estimator_kit.errors import UserError
 from estimator_kit.estimator.gradients import Objective
 from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.networks.replicas import Replicas
-from estimator_kit.networks.scope import Pass, Statistic, Weights, constant
+from estimator_kit.networks.scope import ForwardContext, Statistic, Weights, constant
 from estimator_kit.optimization.loss_scale import LossScale
-from estimator_kit.optimization.optimizers import Move, assign, move_towards
-from estimator_kit.optimization.update import averaging_share
-from estimator_kit.run_dir.tensors import AVERAGE, TRAINING_STATE
+from estimator_kit.optimization.optimizers import VariableUpdate, assign, move_towards
+from estimator_kit.optimization.update import averaging_rate
+from estimator_kit.run_dir.tensors import MOVING_AVERAGE, TRAINING_STATE
 from estimator_kit.transforms.base import Tensors
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class TrainStep:
         self._recipe, self._weights = recipe, Weights(recipe.seed)
         global_step = tf1.train.get_global_step()
         self._step = tf.identity(global_step)
-        run = Pass(
+        run = ForwardContext(
             training=True,
             dtype=recipe.dtype,
             static_shapes=static_shapes,
@@ -57,7 +57,7 @@ class TrainStep:
         self._network = dict(self._weights.variables)
         trained = self._trained()
         averages = self._make_averages()
-        loaded = recipe.warm_start(self._network | {name + AVERAGE: each for name, each in averages.items()})
+        loaded = recipe.warm_start(self._network | {name + MOVING_AVERAGE: each for name, each in averages.items()})
 
         loss_scale = LossScale(self._state) if recipe.dtype == tf.float16 else None
         found = objective.gradients(trained, recipe.update.accumulate, loss_scale.value if loss_scale else None)
@@ -114,13 +114,15 @@ class TrainStep:
             shape = [len(initial)] if isinstance(initial, list) else []
         return self._weights.get(TRAINING_STATE + name, shape, constant(initial), trainable=False)
 
-    def _moves(self, gradients: Tensors, rate: tf.Tensor) -> dict[str, Move]:
+    def _moves(self, gradients: Tensors, rate: tf.Tensor) -> dict[str, VariableUpdate]:
         recipe, count, moves = self._recipe, tf.cast(self._step + 1, tf.float32), {}
         for name, gradient in zip(gradients, recipe.update.clip(list(gradients.values())), strict=True):
             variable, factor = self._network[name], recipe.learning_rate.multiplier(name)
             slots = [self._state(f"{slot}/{name}", 0.0, variable.shape) for slot in recipe.optimizer.slots]
             own_rate = rate if factor == 1 else rate * factor
-            moves[name] = Move(variable, gradient, slots, own_rate, count, recipe.update.decays(name, variable))
+            moves[name] = VariableUpdate(
+                variable, gradient, slots, own_rate, count, recipe.update.decays(name, variable)
+            )
         return moves
 
     def _statistic_names(self) -> list[str]:
@@ -132,7 +134,7 @@ class TrainStep:
         if not statistics:
             return []
         momenta = tf.constant([statistics[name].momentum if name in statistics else 1.0 for name in names])
-        paced = tf.unstack(averaging_share(momenta, ages + tf.cast(self._step, tf.float32)))
+        paced = tf.unstack(averaging_rate(momenta, ages + tf.cast(self._step, tf.float32)))
         shares = dict(zip(names, paced, strict=True))
         return [
             move_towards(self._network[name], statistic.value, shares.get(name, 1 - statistic.momentum))
@@ -143,14 +145,14 @@ class TrainStep:
         if self._recipe.update.moving_average is None:
             return {}
         return {
-            name: self._weights.get(name + AVERAGE, each.shape, lambda *_, of=each: of.initial_value, False)
+            name: self._weights.get(name + MOVING_AVERAGE, each.shape, lambda *_, of=each: of.initial_value, False)
             for name, each in self._network.items()
         }
 
     def _average(self, averages: dict[str, tf.Variable], after: tf.Operation) -> Collection[tf.Operation]:
         if self._recipe.update.moving_average is None:
             return []
-        share, changes = averaging_share(self._recipe.update.moving_average, self._step), []
+        share, changes = averaging_rate(self._recipe.update.moving_average, self._step), []
         for name, variable in self._network.items():
             if not self._recipe.update.is_frozen(name):
                 changes.append(move_towards(averages[name], _read(variable, after), share))

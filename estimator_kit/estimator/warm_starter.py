@@ -17,7 +17,7 @@ class _SharedList(list[str]):
         return self
 
 
-class Starter:
+class WarmStarter:
     """Estimator reads only name-based checkpoints, and cannot transpose. So it is pointed at a scratch
     checkpoint, which is filled once `model_fn` has shown what the variables are.
     """
@@ -33,11 +33,11 @@ class Starter:
     def __call__(self, variables: dict[str, tf.Variable]) -> Collection[str]:
         """Chooses what to load into `variables`, moving averages included. Each replica calls it."""
         if self.plan is None:
-            weights = {name: each for name, each in variables.items() if not name.endswith(tensors.AVERAGE)}
+            weights = {name: each for name, each in variables.items() if not name.endswith(tensors.MOVING_AVERAGE)}
             self.plan = self._make_plan({name: tuple(each.shape) for name, each in weights.items()})
             values, loaded = {}, self.plan.loaded
             for name, variable in variables.items():
-                if (weight := name.removesuffix(tensors.AVERAGE)) in loaded:
+                if (weight := name.removesuffix(tensors.MOVING_AVERAGE)) in loaded:
                     values[variable.name.removesuffix(":0")] = self.plan.value(weight).astype(
                         variable.dtype.as_numpy_dtype
                     )

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.metrics.base import Section
-from estimator_kit.run_dir.directory import Chosen
-from estimator_kit.run_dir.records import Record
+from estimator_kit.run_dir.directory import Checkpoint
+from estimator_kit.run_dir.records import EvalRecord
 
 
 class Scores(NamedTuple):
@@ -20,8 +20,8 @@ class Evaluator:
         self._experiment = experiment
 
     def score(
-        self, checkpoint: Chosen, split: str | None = None, also: Sequence[Any] = ()
-    ) -> tuple[Record, list[Section]]:
+        self, checkpoint: Checkpoint, split: str | None = None, also: Sequence[Any] = ()
+    ) -> tuple[EvalRecord, list[Section]]:
         """`also` lists further metrics to feed."""
         experiment = self._experiment
         split = split or experiment.config.evaluation.split
@@ -29,7 +29,9 @@ class Evaluator:
         note, limit = experiment.run.checkpoints.note(checkpoint.step), experiment.evaluation_limit
         whole = len(experiment.data.splits.get(split, ()))
         capped = bool(limit and (limit < whole or not whole))
-        return Record(checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped), details
+        return EvalRecord(
+            checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped
+        ), details
 
     def _scores(self, prefix: str, split: str, also: Sequence[Any]) -> Scores:
         scorer = self._experiment.score(prefix, split, also)

@@ -12,7 +12,7 @@ from estimator_kit.inputs.pipeline import NUMBER, batch_specs
 from estimator_kit.inputs.source import Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from estimator_kit.optimization.loss import forward
 from estimator_kit.run_dir import tensors
 from estimator_kit.runtime import hardware
@@ -28,7 +28,7 @@ class Inference:
         self.specs, self.serving, weights = specs, serving, Weights(restored=True)
         with tf.Graph().as_default() as graph:
             self._batch = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in batch_specs(specs).items()}
-            outputs = forward(model, Scope(weights, Pass(serving=serving)), self._batch)
+            outputs = forward(model, Scope(weights, ForwardContext(serving=serving)), self._batch)
             self._rows = rows_to_score(model, outputs, self._batch, with_losses=not serving)
             self._initial_values = {name: variable.initial_value for name, variable in weights.variables.items()}
             self._initialize = tf.group([variable.initializer for variable in weights.variables.values()])

@@ -14,7 +14,7 @@ from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Gallery, Row, Section
 from estimator_kit.metrics.samples import Samples
 from estimator_kit.optimization.loss import loss_terms
-from estimator_kit.transforms.base import FRAMES, Chain, Tensors
+from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors
 
 if TYPE_CHECKING:
     from estimator_kit.model_fns.base import Model
@@ -24,7 +24,11 @@ _PREDICTION, _TOTAL, _WEIGHT, _OUTPUT, _FIELD = "prediction/", "total/", "weight
 
 def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
     """All that the host needs of a batch, each [batch, ...]."""
-    rows = {NUMBER: batch[NUMBER], FRAMES: batch[FRAMES], **_prefixed(_PREDICTION, model.predictions(outputs))}
+    rows = {
+        NUMBER: batch[NUMBER],
+        INPUT_SIZES: batch[INPUT_SIZES],
+        **_prefixed(_PREDICTION, model.predictions(outputs)),
+    }
     if not with_losses:
         return rows
     if model.compares_examples:
@@ -65,20 +69,20 @@ def batch_loss(rows: Tensors) -> tf.Tensor:
     return sum(terms, tf.zeros([]))
 
 
-class Unframer:
+class InverseTransform:
     """Splits a batch into examples' predictions, each on its original image's pixels."""
 
     def __init__(self, model: "Model", chain: Chain) -> None:
         self._pictures = model.pictures if chain.changes() else ()
-        specs = {"picture": tf.TensorSpec([None] * 3), FRAMES: tf.TensorSpec([len(chain.transforms), 2], tf.int32)}
+        specs = {"picture": tf.TensorSpec([None] * 3), INPUT_SIZES: tf.TensorSpec([len(chain.transforms), 2], tf.int32)}
         if self._pictures:
-            self._undo = host_function(lambda row: chain.undo(row["picture"], row[FRAMES]), specs)
+            self._undo = host_function(lambda row: chain.undo(row["picture"], row[INPUT_SIZES]), specs)
 
     def __call__(self, rows: Arrays) -> Iterator[Row]:
         predictions = _with_prefix(_PREDICTION, rows)
-        for place, frames in enumerate(rows[FRAMES]):
+        for place, frames in enumerate(rows[INPUT_SIZES]):
             yield {
-                name: self._undo({"picture": values[place], FRAMES: frames})
+                name: self._undo({"picture": values[place], INPUT_SIZES: frames})
                 if name in self._pictures
                 else values[place]
                 for name, values in predictions.items()
@@ -92,7 +96,7 @@ class Scorer:
     """
 
     def __init__(
-        self, model: "Model", unframe: Unframer, example_at: Callable[[int], Example], group_size: int
+        self, model: "Model", unframe: InverseTransform, example_at: Callable[[int], Example], group_size: int
     ) -> None:
         self._model, self._unframe, self._example_at, self._group_size = model, unframe, example_at, group_size
         self.metrics, self._samples = model.metrics(), Samples(model.facts.labels)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from estimator_kit.config import importing
-from estimator_kit.config.options import Count, NonNegative, Options, Positive, Whole, as_list
+from estimator_kit.config.options import NonNegative, NonNegativeInt, Options, Positive, PositiveInt, as_list
 from estimator_kit.experiment.conflicts import TRAINING_SECTIONS, find_conflicts
 from estimator_kit.inputs.base import VALIDATION, Data
 from estimator_kit.model_fns.base import Model
@@ -19,15 +19,15 @@ Direction = Literal["higher", "lower"]
 
 
 class Checkpointing(Options):
-    save_steps: Count | None = None
+    save_steps: PositiveInt | None = None
     """Without any of the three intervals: at each evaluation, and every 600 seconds."""
     save_epochs: Positive | None = None
     save_seconds: Positive | None = None
-    keep: Count = 5
+    keep: PositiveInt = 5
     """The newest to keep, beside the best and those not yet scored."""
     keep_every_hours: Positive | None = None
     """Also keeps the first checkpoint of each such period."""
-    max_unscored: Count = 50
+    max_unscored: PositiveInt = 50
     """If more than this wait for an evaluator, the oldest are dropped."""
     warm_start: WarmStart | None = None
 
@@ -35,7 +35,7 @@ class Checkpointing(Options):
 class EarlyStop(Options):
     monitor: str | None = None
     """By default `evaluation.monitor`."""
-    patience: Count = 5
+    patience: PositiveInt = 5
     """The run stops after this many evaluations in a row without improvement."""
     threshold: NonNegative = 0.0
     """An improvement must be larger than this."""
@@ -44,15 +44,15 @@ class EarlyStop(Options):
 class Evaluation(Options):
     mode: Literal["inline", "external", "none"] = "inline"
     """`external` leaves the scoring to `evaluate --watch`."""
-    every_steps: Count | None = None
+    every_steps: PositiveInt | None = None
     """By default `checkpoint.save_steps`, or a tenth of the run. The last step is always scored."""
     every_epochs: Positive | None = None
     at_start: bool = False
     """Also scores step 0."""
     split: str = VALIDATION
-    batch_size: Count | None = None
+    batch_size: PositiveInt | None = None
     """By default the training's. It does not change the result."""
-    max_batches: Count | None = None
+    max_batches: PositiveInt | None = None
     """Scores only this many batches, spread over the split. The output says so."""
     monitor: str = "loss"
     """The metric that picks the best checkpoint."""
@@ -86,9 +86,9 @@ class Config(Options):
     """Of the initial weights, the order, augmentation and dropout."""
     model: Model
     data: Data
-    batch_size: Count = 32
+    batch_size: PositiveInt = 32
     """Global, on any number of replicas."""
-    train_steps: Whole | None = None
+    train_steps: NonNegativeInt | None = None
     """Or `epochs`. 0 saves, scores and exports the initial weights."""
     epochs: Positive | None = None
     """May be a fraction; the steps are rounded up."""
@@ -99,7 +99,7 @@ class Config(Options):
     evaluation: Evaluation = Evaluation()
     export: Exporting = Exporting()
     runtime: Runtime = Runtime()
-    log_steps: Count | None = None
+    log_steps: PositiveInt | None = None
     """By default a twentieth of the run, at most 100. Logged losses are means since the line before."""
     hooks: list[Annotated[Hook, BeforeValidator(_hook)]] = []
     """`SessionRunHook`s, each as `module:Class` or with arguments."""

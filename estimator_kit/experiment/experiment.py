@@ -19,7 +19,7 @@ from estimator_kit.estimator.probe import code_digest
 from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.evaluation.inference import Inferences, ScoredRun
 from estimator_kit.evaluation.monitors import Monitors, find_monitors
-from estimator_kit.evaluation.scoring import Scorer, Unframer
+from estimator_kit.evaluation.scoring import InverseTransform, Scorer
 from estimator_kit.experiment.config import Config
 from estimator_kit.experiment.loading import config_text, load_config
 from estimator_kit.inputs import repair
@@ -31,7 +31,7 @@ from estimator_kit.inputs.source import Facts, Source
 from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.linear_eval.features import Extractor
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
-from estimator_kit.run_dir.directory import AVERAGE, Chosen, RunDir
+from estimator_kit.run_dir.directory import AVERAGED, Checkpoint, RunDir
 from estimator_kit.runtime import hardware, strategy
 from estimator_kit.runtime.cluster import Cluster
 from estimator_kit.transforms.base import Chain
@@ -78,7 +78,7 @@ class Experiment:
             self.model = config.model.given(self.facts)
 
     @classmethod
-    def reopen(cls, run: RunDir, overrides: Overrides = (), checkpoint: Chosen | None = None) -> "Experiment":
+    def reopen(cls, run: RunDir, overrides: Overrides = (), checkpoint: Checkpoint | None = None) -> "Experiment":
         """With a `checkpoint`, the settings that `analyze` found for it apply, unless they are overridden."""
         overrides = [*(run.tuning(checkpoint.name) if checkpoint else ()), *as_overrides(overrides)]
         manifest = run.manifest()
@@ -149,11 +149,11 @@ class Experiment:
     def export_chain(self) -> Chain:
         return self.chain.unstacked() if self.model.exports_endpoints else self.chain
 
-    def model_of(self, checkpoint: Chosen, metrics: dict[str, float] | None = None) -> Model:
+    def model_of(self, checkpoint: Checkpoint, metrics: dict[str, float] | None = None) -> Model:
         """The model as a checkpoint's export and predictions use it. It is scored now if that matters and is due."""
 
         def score() -> dict[str, float]:
-            record = None if checkpoint.name == AVERAGE else self.run.record(checkpoint.step)
+            record = None if checkpoint.name == AVERAGED else self.run.record(checkpoint.step)
             if record or self.config.evaluation.split not in self.facts.counts:
                 return record.metrics if record else {}
             return self.score(checkpoint.prefix, self.config.evaluation.split).result()
@@ -213,8 +213,8 @@ class Experiment:
         return batches and batches * self.evaluation_batch_size
 
     @cached_property
-    def unframer(self) -> Unframer:
-        return Unframer(self.model, self.chain)
+    def unframer(self) -> InverseTransform:
+        return InverseTransform(self.model, self.chain)
 
     @cached_property
     def inferences(self) -> Inferences:

@@ -12,7 +12,7 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing
 from estimator_kit.estimator import probe
 from estimator_kit.estimator.estimators import Built, build_estimator, make_estimator, rehearse
-from estimator_kit.estimator.warm_starter import Starter
+from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
@@ -44,7 +44,7 @@ class Trainer:
         """None if there is no need for a training session."""
         self._is_chief = experiment.cluster.is_chief
         self._log_file: LogFile | None = None
-        self._starter: Starter | None = None
+        self._starter: WarmStarter | None = None
         self._step: int | None = None
         self._edited = False
         self._probe: dict[str, Any] | None = None
@@ -97,7 +97,7 @@ class Trainer:
         """Scores the best checkpoint again if the code has changed. Old scores that no longer hold are set aside."""
         run, experiment = self.run, self.experiment
         names = {monitor.name for monitor in vars(experiment.monitors).values()}
-        are_complete = all(names <= record.metrics.keys() for record in run.records())
+        are_complete = all(names <= record.metrics.keys() for record in run.eval_records())
         if are_complete and run.manifest().get("code") == probe.code_digest(experiment.config):
             return False
         if (
@@ -127,7 +127,7 @@ class Trainer:
         """Makes the Estimator, and reads the data so that a bad file is found now."""
         experiment, warm_start = self.experiment, self.experiment.config.checkpoint.warm_start
         hardware.reuse_freed_memory()
-        self._starter = Starter(experiment.warm_start_plan) if warm_start and self._step is None else None
+        self._starter = WarmStarter(experiment.warm_start_plan) if warm_start and self._step is None else None
         built = build_estimator(experiment, [*hooks, Supervisor(self, release_at_end)], self._starter)
         if experiment.data.splits:
             experiment.loaders.training()

@@ -19,7 +19,7 @@ from estimator_kit.inputs.source import Example, Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
 from estimator_kit.run_dir import modules
-from estimator_kit.run_dir.directory import FORMAT, Chosen
+from estimator_kit.run_dir.directory import FORMAT, Checkpoint
 
 
 class Exporter:
@@ -29,7 +29,7 @@ class Exporter:
 
     def export(
         self,
-        checkpoint: Chosen,
+        checkpoint: Checkpoint,
         folder: str | None = None,
         prunable: bool = False,
         metrics: dict[str, float] | None = None,
@@ -44,7 +44,7 @@ class Exporter:
             modules.publish(partial, folder)
         return folder
 
-    def _write(self, checkpoint: Chosen, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
+    def _write(self, checkpoint: Checkpoint, folder: str, metrics: dict[str, float] | None) -> dict[str, Any]:
         """Writes and checks the module, and returns the notes for its description."""
         experiment, model = self._experiment, self._experiment.model_of(checkpoint, metrics)
         if not (self._traced and self._traced[0].model.plain() == model.plain()):
@@ -67,9 +67,9 @@ class Exporter:
             "facts": facts.model_dump() | {"extra": paths.map_text(paths.without_local_folders, facts.extra)},
         }
 
-    def _compare(self, module: Any, model: Model, checkpoint: Chosen) -> None:
+    def _compare(self, module: Any, model: Model, checkpoint: Checkpoint) -> None:
         """The module must answer a made-up example as the evaluation graph does."""
-        example = {name: field.made_up(name) for name, field in model.facts.fields.items()}
+        example = {name: field.dummy_value(name) for name, field in model.facts.fields.items()}
         evaluated = self._evaluated(example, checkpoint)
         expected = model.served({name: tf.constant(values)[None] for name, values in evaluated.items()})
         for signature, fields in model.signatures().items():
@@ -79,7 +79,7 @@ class Exporter:
                         f"The module's '{name}' differs from step {checkpoint.step}'s, so it was not published."
                     )
 
-    def _evaluated(self, example: Example, checkpoint: Chosen) -> Row:
+    def _evaluated(self, example: Example, checkpoint: Checkpoint) -> Row:
         experiment = self._experiment
         loader = Loader(Source([""], lambda number: example), experiment.export_chain, experiment.facts.specs(), False)
         arrays = loader[0].arrays

@@ -8,11 +8,11 @@ from estimator_kit.compat import tf
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.inputs.loader import transformed_specs
 from estimator_kit.model_fns.base import Model
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from estimator_kit.optimization.loss import forward
 from estimator_kit.optimization.optimizers import move_towards
 from estimator_kit.run_dir import tensors
-from estimator_kit.transforms.base import FRAMES, Tensors
+from estimator_kit.transforms.base import INPUT_SIZES, Tensors
 
 
 class Serving:
@@ -72,7 +72,7 @@ class Serving:
         model, chain = self.model, self._chain
         batch = _each(chain.apply, inputs) if chain.changes() else inputs
         batch = self._front(batch) if self._front else batch
-        run = Pass(training=training, serving=True)
+        run = ForwardContext(training=training, serving=True)
         if training:
             seeds = tf.random.uniform(tf.shape(next(iter(inputs.values())))[:1], -(2**31), 2**31 - 1, tf.int32)
             run = replace(run, example_seeds=seeds, step_seed=tf.random.uniform([], 0, 2**62, tf.int64))
@@ -80,8 +80,10 @@ class Serving:
         for name, statistic in run.mean_statistics().items():
             move_towards(self._weights.variables[name], statistic.value, 1 - statistic.momentum)
         for name in model.pictures if chain.changes() else ():
-            rows = {"picture": predictions[name], FRAMES: batch[FRAMES]}
-            predictions[name] = _each(lambda row: {"whole": chain.undo(row["picture"], row[FRAMES])}, rows)["whole"]
+            rows = {"picture": predictions[name], INPUT_SIZES: batch[INPUT_SIZES]}
+            predictions[name] = _each(lambda row: {"whole": chain.undo(row["picture"], row[INPUT_SIZES])}, rows)[
+                "whole"
+            ]
         return model.served(predictions)
 
 

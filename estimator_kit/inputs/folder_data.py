@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from estimator_kit.config.options import Count, Location, Strings
+from estimator_kit.config.options import Location, PositiveInt, Strings
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION
@@ -12,7 +12,7 @@ from estimator_kit.inputs.holdout import HoldoutData
 from estimator_kit.inputs.source import Source
 
 
-class RootedData(HoldoutData):
+class FolderData(HoldoutData):
     """Reads the folder `root`, or `generate` examples that it first draws into the user's cache.
 
     `splits` gives each split one or more paths or globs below the root. Without it, folders called
@@ -28,7 +28,7 @@ class RootedData(HoldoutData):
 
     root: Location | None = None
     """The folder that holds the data."""
-    generate: Count | None = None
+    generate: PositiveInt | None = None
     """Instead of `root`: a number of examples to draw into `~/.cache/estimator_kit`."""
     splits: dict[str, Strings] | None = None
     """For each split, paths or globs below the root. By default, whatever is named after a split."""

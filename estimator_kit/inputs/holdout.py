@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from estimator_kit.config.options import BelowOne, Count, Whole
+from estimator_kit.config.options import BelowOne, NonNegativeInt, PositiveInt
 from estimator_kit.config.patterns import Pattern
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
@@ -27,9 +27,9 @@ class HoldoutData(Data):
     """The share of `train` that becomes `validation` if there is none; by default 0.2. 0 trains without."""
     folds: Annotated[int, Field(ge=2)] | None = None
     """Holds out one of this many folds instead."""
-    fold: Count = 1
+    fold: PositiveInt = 1
     """Which one, from 1."""
-    split_seed: Whole = 0
+    split_seed: NonNegativeInt = 0
     """Chooses the hold-out; `seed` does not."""
     group_by: Pattern | None = None
     """A regular expression. Ids with the same match stay on one side of the hold-out."""

@@ -16,7 +16,7 @@ from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
 from estimator_kit.errors import KitError, UserError
 from estimator_kit.inputs.source import Example, Source
-from estimator_kit.transforms.base import FRAMES, Chain
+from estimator_kit.transforms.base import INPUT_SIZES, Chain
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -109,7 +109,7 @@ class Loader:
         if self._transform and self._chain.changes(size):
             arrays = self._transform(arrays)
         else:
-            arrays[FRAMES] = np.full([len(self._chain.transforms), 2], size, np.int32)
+            arrays[INPUT_SIZES] = np.full([len(self._chain.transforms), 2], size, np.int32)
         return Loaded(example if self._keep_examples else {}, arrays)
 
     def _checked(self, example: Example, name: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import KitError
 from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
-from estimator_kit.transforms.base import FRAMES, Chain, Tensors, vary
+from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors, fold_in
 
 SEED, NUMBER, REPLICA = "example_seed", "example_number", "replica"
 """Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
@@ -82,7 +82,7 @@ class ReadAhead:
 
 def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAhead | None = None) -> tf.data.Dataset:
     """An endless dataset of one batch for each local replica in turn."""
-    specs = {name: spec for name, spec in loader.specs.items() if name != FRAMES}
+    specs = {name: spec for name, spec in loader.specs.items() if name != INPUT_SIZES}
     offsets, replicas = stream.offsets()
     # Python is entered once for a replica's whole batch, unless the examples differ in shape or may be empty.
     group = stream.rows if all(spec.shape.num_elements() for spec in specs.values()) else 1
@@ -106,7 +106,7 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
         return rows | {REPLICA: tf.cast(replica, tf.int32), SEED: _scramble(positions, stream.seed)}, positions
 
     def augment(example: Tensors, position: tf.Tensor) -> Tensors:
-        return chain.augment(example, vary(tf.stack([tf.constant(stream.seed, tf.int64), position]), 0))
+        return chain.augment(example, fold_in(tf.stack([tf.constant(stream.seed, tf.int64), position]), 0))
 
     plain = tf.autograph.experimental.do_not_convert
     dataset = tf.data.Dataset.range(stream.first_step * (len(offsets) // group), 2**62)

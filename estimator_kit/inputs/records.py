@@ -11,7 +11,7 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Location, Strings, Whole
+from estimator_kit.config.options import Location, NonNegativeInt, PositiveInt, Strings
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
@@ -36,8 +36,8 @@ class Records(HoldoutData):
     root: Location
     splits: dict[str, Strings] | None = None
     """For each split, paths or globs below the root."""
-    classes: Count | None = None
-    first_label: Whole = 1
+    classes: PositiveInt | None = None
+    first_label: NonNegativeInt = 1
     """The number of the first class in the records."""
 
     def prepare(self) -> Prepared:

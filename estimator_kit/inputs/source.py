@@ -72,7 +72,7 @@ class Field(BaseModel):
     def spec(self) -> tf.TensorSpec:
         return tf.TensorSpec(self.shape, self.dtype)
 
-    def made_up(self, name: str, seed: int = 0) -> np.ndarray:
+    def dummy_value(self, name: str, seed: int = 0) -> np.ndarray:
         """Values that any model can take: noise for floats, and for integers 0 or 1."""
         noise = np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, self.typical_shape)
         return np.asarray(noise, self.dtype)

@@ -9,7 +9,7 @@ from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.run_dir import modules, tensors
 from estimator_kit.run_dir.checkpoints import Checkpoints
-from estimator_kit.run_dir.directory import AVERAGE, Folder, RunDir
+from estimator_kit.run_dir.directory import AVERAGED, Folder, RunDir
 from estimator_kit.training.manager import Result
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,13 @@ def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: i
                 sums[name] = sums.get(name, 0) + value.astype(np.float64)
     means = {name: (total / len(steps)).astype(latest[name].dtype) for name, total in sums.items()}
 
-    folder = Checkpoints(run / AVERAGE)
-    with files.scratch_beside(run / AVERAGE) as partial:
+    folder = Checkpoints(run / AVERAGED)
+    with files.scratch_beside(run / AVERAGED) as partial:
         tensors.write(Checkpoints(partial).prefix(steps[-1]), latest | means)
-        modules.remove(run.export_folder(AVERAGE))
-        stale = [run / f"analysis/{AVERAGE}.{suffix}" for suffix in ("json", "csv")]
+        modules.remove(run.export_folder(AVERAGED))
+        stale = [run / f"analysis/{AVERAGED}.{suffix}" for suffix in ("json", "csv")]
         for path in stale + [path for paths in folder.paths().values() for path in paths]:
             files.remove(path)
-        files.move(partial, run / AVERAGE, last=f"model.ckpt-{steps[-1]}.index")
+        files.move(partial, run / AVERAGED, last=f"model.ckpt-{steps[-1]}.index")
     log.info("Averaged steps %s. Use it with: --checkpoint average", listing(steps, 20))
     return Result(steps[-1])

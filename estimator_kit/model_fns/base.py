@@ -10,7 +10,7 @@ from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.linear_eval.front import Front
-from estimator_kit.networks.convolution import never_alone
+from estimator_kit.networks.convolution import pad_batch_of_one
 from estimator_kit.networks.scope import Scope
 from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import Component
@@ -89,7 +89,7 @@ class Model(Component):
 
     def infer(self, scope: Scope, inputs: Tensors) -> Any:
         """What stands in for `network` outside training."""
-        return never_alone(lambda batch: self.network(scope, batch), inputs)
+        return pad_batch_of_one(lambda batch: self.network(scope, batch), inputs)
 
     def losses(self, outputs: Any, batch: Tensors) -> dict[str, Loss | tf.Tensor]:
         """The terms whose sum is minimised, by name: each one number per example, or a weighted `Loss`."""

@@ -31,7 +31,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, is_compiled: bool) ->
     if padding == "VALID":
         x = tf.pad(x, [[0, 0], *margins, [0, 0]])
     on_cpu = not tf.config.list_physical_devices("GPU")
-    if on_cpu and count in (1, None):  # see `as_pair`; 3-D has no such fault
+    if on_cpu and count in (1, None):  # see `with_batch_of_two`; 3-D has no such fault
         volumes = tf.nn.conv3d(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [1, 1, stride, stride, 1], padding)
         return tf.squeeze(volumes, 1)
     by_product = on_cpu and not is_compiled and pixels <= _SMALL_MAP and channels >= 64 and x.dtype == tf.bfloat16
@@ -61,17 +61,17 @@ def _windows(cells: np.ndarray, kernel: tf.Tensor, stride: int) -> np.ndarray:
     return np.lib.stride_tricks.sliding_window_view(cells, tuple(kernel.shape[:2]))[::stride, ::stride]
 
 
-def never_alone(network: Callable[[Any], Any], inputs: Any) -> Any:
-    """Builds the network again through `as_pair` if it has convolutions that are not the kit's own."""
+def pad_batch_of_one(network: Callable[[Any], Any], inputs: Any) -> Any:
+    """Builds the network again through `with_batch_of_two` if it has convolutions that are not the kit's own."""
     if tf.nest.flatten(inputs)[0].shape[0] is not None:
         return network(inputs)
     graph = tf1.get_default_graph()
     before, outputs = len(graph.get_operations()), network(inputs)
     is_at_risk = any(op.type in ("Conv2D", "DepthwiseConv2dNative") for op in graph.get_operations()[before:])
-    return as_pair(network, inputs) if is_at_risk else outputs
+    return with_batch_of_two(network, inputs) if is_at_risk else outputs
 
 
-def as_pair(network: Callable[[Any], Any], inputs: Any) -> Any:
+def with_batch_of_two(network: Callable[[Any], Any], inputs: Any) -> Any:
     """Runs a batch of unknown size that turns out to hold one image as a batch of two.
 
     TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.

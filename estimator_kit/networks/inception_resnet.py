@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Positive
+from estimator_kit.config.options import Positive, PositiveInt
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import conv, conv_norm_relu
 from estimator_kit.networks.scope import Scope
@@ -29,7 +29,7 @@ _RESIDUALS: list[tuple[float, list[Tower]]] = [
 class InceptionResNetV2(Encoder):
     """`units` counts the residual units of the three blocks; `width` scales every layer."""
 
-    units: Annotated[list[Count], Field(min_length=3, max_length=3)] = [10, 20, 10]
+    units: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] = [10, 20, 10]
     width: Positive = 1.0
 
     def strides(self) -> list[int]:

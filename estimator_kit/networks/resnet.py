@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count
+from estimator_kit.config.options import PositiveInt
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import batch_norm, conv, conv_norm_relu
 from estimator_kit.networks.scope import Scope
@@ -28,9 +28,9 @@ class _Residual(Encoder):
     """A stem, then blocks of units. `units` lists any other depth; `width` is 64 in the papers."""
 
     depth: Literal[10, 18, 34, 50, 101, 152, 200] = 50
-    units: list[Count] | None = None
+    units: list[PositiveInt] | None = None
     """Of each block, in place of those of `depth`."""
-    width: Count = 64
+    width: PositiveInt = 64
     stem: Literal["standard", "unstrided", "small"] = "standard"
     """`standard` has stride 4, `unstrided` 2, and `small`, for tiny pictures, 1."""
     block_strides: list[Literal[1, 2]] | None = None

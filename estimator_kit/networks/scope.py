@@ -60,7 +60,7 @@ class Statistic:
 
 
 @dataclass(frozen=True)
-class Pass:
+class ForwardContext:
     """The conditions of one forward pass, and the batch statistics that it gathers."""
 
     training: bool = False
@@ -94,7 +94,7 @@ class Scope:
     """A place in the tree of names: `scope / "encoder"` is one level down."""
 
     weights: Weights
-    run: Pass
+    run: ForwardContext
     path: str = ""
 
     def __truediv__(self, name: str) -> "Scope":

@@ -1,7 +1,7 @@
 """VGG with batch norm."""
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Whole
+from estimator_kit.config.options import NonNegativeInt, PositiveInt
 from estimator_kit.errors import UserError
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import batch_norm, conv, dense
@@ -13,9 +13,9 @@ from estimator_kit.registry import register
 class VGG(Encoder):
     """VGG-19 by default. With `dense_units: 0` the two dense layers give way to a global mean, and any size fits."""
 
-    units: list[Count] = [2, 2, 4, 4, 4]
-    width: Count = 64
-    dense_units: Whole = 4096
+    units: list[PositiveInt] = [2, 2, 4, 4, 4]
+    width: PositiveInt = 64
+    dense_units: NonNegativeInt = 4096
 
     def strides(self) -> list[int]:
         return [2**block for block in range(len(self.units))]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from estimator_kit.compat import tf
 from estimator_kit.config import patterns
-from estimator_kit.config.options import Count, NonNegative, Options, Whole
+from estimator_kit.config.options import NonNegative, NonNegativeInt, Options, PositiveInt
 from estimator_kit.optimization.schedules import Constant, Schedule
 from estimator_kit.optimization.timeline import Timeline
 
@@ -16,11 +16,11 @@ class Plateau(Options):
 
     monitor: str | None = None
     """By default `evaluation.monitor`."""
-    patience: Count = 2
+    patience: PositiveInt = 2
     factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
     threshold: NonNegative = 0.0
     """An improvement must be larger than this."""
-    cooldown: Whole = 0
+    cooldown: NonNegativeInt = 0
     """Evaluations after a decay that count as no miss."""
     floor: NonNegative = 0.0
     """The base rate is never decayed below this."""
@@ -28,9 +28,9 @@ class Plateau(Options):
 
 class LearningRate(Options):
     base: NonNegative = 1e-3
-    reference_batch_size: Count | None = None
+    reference_batch_size: PositiveInt | None = None
     """Scales `base` by the examples in a step over this."""
-    warmup_steps: Whole | None = None
+    warmup_steps: NonNegativeInt | None = None
     """A straight line from `warmup_from`, whose last step reaches the schedule."""
     warmup_epochs: NonNegative | None = None
     warmup_from: NonNegative = 0.0

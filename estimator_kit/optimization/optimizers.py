@@ -13,7 +13,7 @@ from estimator_kit.registry import Component, register
 
 
 @dataclass(frozen=True)
-class Move:
+class VariableUpdate:
     """One variable's part in one update."""
 
     variable: tf.Variable
@@ -35,7 +35,7 @@ class Optimizer(Component):
     weight_decay: NonNegative = 0.0
     """Decoupled: each step shrinks a weight by the rate times this."""
 
-    def apply(self, move: Move) -> tf.Operation:
+    def apply(self, move: VariableUpdate) -> tf.Operation:
         if not (move.decays and self.weight_decay):
             return self.descend(move)
         with tf.control_dependencies([move.gradient]):
@@ -43,7 +43,7 @@ class Optimizer(Component):
         with tf.control_dependencies([decay]):
             return self.descend(move)
 
-    def descend(self, move: Move) -> tf.Operation:
+    def descend(self, move: VariableUpdate) -> tf.Operation:
         raise NotImplementedError
 
 
@@ -56,7 +56,7 @@ class SGD(Optimizer):
     momentum: BelowOne = 0.9
     nesterov: bool = False
 
-    def descend(self, move: Move) -> tf.Operation:
+    def descend(self, move: VariableUpdate) -> tf.Operation:
         return tf.raw_ops.ResourceApplyMomentum(
             var=move.variable.handle,
             accum=move.slots[0].handle,
@@ -77,10 +77,10 @@ class Adam(Optimizer):
     beta2: BelowOne = 0.999
     epsilon: Positive = 1e-8
 
-    def descend(self, move: Move) -> tf.Operation:
+    def descend(self, move: VariableUpdate) -> tf.Operation:
         return tf.raw_ops.ResourceApplyAdam(**self._arguments(move))
 
-    def _arguments(self, move: Move) -> dict[str, tf.Tensor]:
+    def _arguments(self, move: VariableUpdate) -> dict[str, tf.Tensor]:
         return {
             "var": move.variable.handle,
             "m": move.slots[0].handle,
@@ -108,7 +108,7 @@ class AMSGrad(Adam):
 
     slots = ("mean", "square", "largest_square")
 
-    def descend(self, move: Move) -> tf.Operation:
+    def descend(self, move: VariableUpdate) -> tf.Operation:
         return tf.raw_ops.ResourceApplyAdamWithAmsgrad(**self._arguments(move), vhat=move.slots[2].handle)
 
 
@@ -118,7 +118,7 @@ class LAMB(Adam):
 
     epsilon: Positive = 1e-6
 
-    def apply(self, move: Move) -> tf.Operation:
+    def apply(self, move: VariableUpdate) -> tf.Operation:
         weight = tf.convert_to_tensor(move.variable)
         mean = self.beta1 * move.slots[0] + (1 - self.beta1) * move.gradient
         square = self.beta2 * move.slots[1] + (1 - self.beta2) * tf.square(move.gradient)

@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Positive, Share
+from estimator_kit.config.options import Fraction, Positive, PositiveInt
 from estimator_kit.optimization.timeline import Timeline, epochs_to_steps
 from estimator_kit.registry import Component, register
 
@@ -29,7 +29,7 @@ class Constant(Schedule):
 class Step(Schedule):
     """Multiplies the rate by `factor` at each listed time, counted from the start of the run."""
 
-    at_steps: list[Count] | None = None
+    at_steps: list[PositiveInt] | None = None
     at_epochs: list[Positive] | None = None
     factor: Positive = 0.1
 
@@ -44,7 +44,7 @@ class Step(Schedule):
 class _Timed(Schedule):
     """A schedule with a time scale, which by default is the rest of the run."""
 
-    decay_steps: Count | None = None
+    decay_steps: PositiveInt | None = None
     """The period, from the end of the warm-up; by default the rest of the run."""
     decay_epochs: Positive | None = None
 
@@ -73,7 +73,7 @@ class Exponential(_Timed):
 class Cosine(_Timed):
     """Half a cosine down to the share `floor`. With `restarts` it repeats, each peak `restart_factor` of the last."""
 
-    floor: Share = 0.0
+    floor: Fraction = 0.0
     restarts: bool = False
     restart_factor: Positive = 1.0
 
@@ -93,7 +93,7 @@ class Polynomial(_Timed):
     """Down to the share `floor`: in a straight line at the default `power`."""
 
     power: Positive = 1.0
-    floor: Share = 0.0
+    floor: Fraction = 0.0
 
     def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         left = 1 - tf.minimum(self.periods(step, start, timeline), 1)

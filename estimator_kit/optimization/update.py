@@ -6,7 +6,7 @@ from pydantic import BeforeValidator
 
 from estimator_kit.compat import tf
 from estimator_kit.config import patterns
-from estimator_kit.config.options import BelowOne, Count, NonNegative, Options, Positive
+from estimator_kit.config.options import BelowOne, NonNegative, Options, Positive, PositiveInt
 
 
 def _by_pattern(value: Any) -> Any:
@@ -14,7 +14,7 @@ def _by_pattern(value: Any) -> Any:
 
 
 class Update(Options):
-    accumulate: Count = 1
+    accumulate: PositiveInt = 1
     """Batches of `batch_size` in one step."""
     l2: Annotated[dict[patterns.Pattern, NonNegative], BeforeValidator(_by_pattern)] = {}
     """Adds `l2 * sum(w²) / 2` in training: one number, or one by pattern."""
@@ -54,7 +54,7 @@ class Update(Options):
         return gradients
 
 
-def averaging_share(momentum: float, updates: tf.Tensor) -> tf.Tensor:
+def averaging_rate(momentum: float, updates: tf.Tensor) -> tf.Tensor:
     """How far a moving average moves after `updates` earlier ones.
 
     It forgets its initial value at once, then spans the last tenth of the run until `momentum` takes over.

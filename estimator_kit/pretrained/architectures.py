@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from estimator_kit.errors import listing
-from estimator_kit.pretrained.sources import Stored
+from estimator_kit.pretrained.sources import StoredWeights
 
 _PLAIN_ARCHITECTURE = re.compile(r"(tv_|ssl_|swsl_|gluon_|wide_)?resnet\d+(_v1b|_2)?")
 _PLAIN_NAME = re.compile(r"(layer\d\.\d+\.)?(conv\d\.weight|(bn\d|downsample\.1)\.\w+|downsample\.0\.weight)")
@@ -16,7 +16,7 @@ _HEAD_OR_TRAINING_ARGUMENTS = {
 _OPTIONS_WITHOUT_VARIABLES = ("stem", "block_strides", "last_relu")
 
 
-def resnet_differences(source: Stored) -> list[str]:
+def resnet_differences(source: StoredWeights) -> list[str]:
     """How weights with torchvision's ResNet names differ from a plain ResNet, by their `config.json` and names."""
     differences = []
     architecture = source.settings.get("architecture")
@@ -29,7 +29,7 @@ def resnet_differences(source: Stored) -> list[str]:
     return differences
 
 
-def encoder_problems(source: Stored, encoder: Any) -> list[str]:
+def encoder_problems(source: StoredWeights, encoder: Any) -> list[str]:
     """Options of the kit's encoder that the source was trained with, and that `encoder` leaves at another default."""
     return [
         f"The source was trained with model.encoder.{option}: {source.encoder[option]}. Set the same, or write out "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estimator_kit.pretrained.sources import Stored
+from estimator_kit.pretrained.sources import StoredWeights
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ _AS_GOOGLE_NAMES_IT = {
 }
 
 
-def recognise(stored: Stored) -> tuple[Stored, KnownMap | None]:
+def recognise(stored: StoredWeights) -> tuple[StoredWeights, KnownMap | None]:
     """The map for these weights, if there is one; image weights gain the normalisation that they expect."""
     if RESNET.sign not in stored.shapes:
         aliases = {_googles_name(name): name for name in stored.shapes}

@@ -20,7 +20,7 @@ from estimator_kit.compat.paths import literal
 from estimator_kit.config import yaml_text
 from estimator_kit.errors import UserError
 from estimator_kit.run_dir import modules, tensors
-from estimator_kit.run_dir.directory import AVERAGE, RunDir
+from estimator_kit.run_dir.directory import AVERAGED, RunDir
 
 _TRAINING_STATE = re.compile(
     rf"{tensors.TRAINING_STATE}.*|global_step|save_counter|.*OPTIMIZER_SLOT.*|optimizer/.*|beta\d_power(_\d+)?|"
@@ -30,7 +30,7 @@ _LAYOUT_OF_FORMAT = {"pt": "pytorch", "tf": "tensorflow", "flax": "tensorflow"}
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredWeights:
     """Named weights, without optimiser slots and the step."""
 
     place: str
@@ -50,7 +50,7 @@ class Stored:
     """Likewise, its `model.encoder` section."""
 
 
-def open_weights(path: str) -> Stored:
+def open_weights(path: str) -> StoredWeights:
     if path.startswith("hf://"):
         return _safetensors(_download(path, "model.safetensors"), path)
     if path.startswith(("http://", "https://")):
@@ -92,18 +92,19 @@ def _find_prefix(path: str) -> str:
     return prefix
 
 
-def _checkpoint(prefix: str, description: str = "") -> Stored:
+def _checkpoint(prefix: str, description: str = "") -> StoredWeights:
     """A weight that the kit has averaged stands for its average, as in the run's own exports."""
     with tensors.opened(prefix) as reader:
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         original = variable_names(reader) if OBJECT_GRAPH in shapes else {}
     keys = {
-        key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): key + tensors.AVERAGE * (key + tensors.AVERAGE in shapes)
+        key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): key
+        + tensors.MOVING_AVERAGE * (key + tensors.MOVING_AVERAGE in shapes)
         for key in sorted(shapes)
-        if dtypes[key] != tf.string and not key.endswith(tensors.AVERAGE)
+        if dtypes[key] != tf.string and not key.endswith(tensors.MOVING_AVERAGE)
     }
     keys = {path: key for path, key in keys.items() if not _TRAINING_STATE.fullmatch(path)}
-    run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGE}"))
+    run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGED}"))
     described = run.manifest() if run.exists() else {}
     if description and files.exists(description):
         described = files.read_json(description)
@@ -121,7 +122,7 @@ def _checkpoint(prefix: str, description: str = "") -> Stored:
     aliases = names | {key: name for name, key in key_of.items()}
     facts = {name: value for name, value in described.get("facts", {}).items() if name in ("studied", "labels")}
     named_shapes = {name: tuple(shapes[key]) for name, key in key_of.items()}
-    return Stored(prefix, named_shapes, read, aliases, encoder=_encoder_section(run, described), **facts)
+    return StoredWeights(prefix, named_shapes, read, aliases, encoder=_encoder_section(run, described), **facts)
 
 
 def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +135,7 @@ def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def _safetensors(path: str, place: str) -> Stored:
+def _safetensors(path: str, place: str) -> StoredWeights:
     try:
         with tempfile.TemporaryDirectory() as scratch:  # the open file outlives its name
             local = path if files.is_local(path) else os.path.join(scratch, "weights")
@@ -144,7 +145,7 @@ def _safetensors(path: str, place: str) -> Stored:
     except (safetensors.SafetensorError, OSError) as error:
         raise UserError(f"Cannot read {place} as safetensors: {error}.") from None
     names = [name for name in file.keys() if not _TRAINING_STATE.fullmatch(name)]  # noqa: SIM118
-    return Stored(
+    return StoredWeights(
         place,
         {name: tuple(file.get_slice(name).get_shape()) for name in names},
         file.get_tensor,

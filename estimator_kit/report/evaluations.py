@@ -1,10 +1,10 @@
 """An evaluation, as a table for the terminal."""
 
 from estimator_kit.report import terminal
-from estimator_kit.run_dir.records import Monitor, Record
+from estimator_kit.run_dir.records import EvalRecord, Monitor
 
 
-def describe(record: Record, best: Record | None = None, monitor: Monitor | None = None) -> str:
+def describe(record: EvalRecord, best: EvalRecord | None = None, monitor: Monitor | None = None) -> str:
     """The metrics, beside those of the best earlier record."""
     title = f"Step {record.step} on '{record.split}'"
     if record.examples is not None:

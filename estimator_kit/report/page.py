@@ -14,7 +14,7 @@ from estimator_kit.report import charts, terminal, warm_starts
 from estimator_kit.report.events import read_scalars
 from estimator_kit.run_dir.decisions import Decision
 from estimator_kit.run_dir.directory import RunDir
-from estimator_kit.run_dir.records import Monitor, Record
+from estimator_kit.run_dir.records import EvalRecord, Monitor
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }
@@ -45,7 +45,7 @@ def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
 
 
 @files.retried
-def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
+def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
     title = escape(os.path.basename(run.path))
     parts = [f"<h1>{title}</h1>"]
     if best:
@@ -75,7 +75,7 @@ def write_page(run: RunDir, best: Record | None, monitor: Monitor, decays: Seque
 
 
 def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:
-    records, logged = run.records(), read_scalars(run.path)
+    records, logged = run.eval_records(), read_scalars(run.path)
     names = dict.fromkeys(
         ["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)]
     )

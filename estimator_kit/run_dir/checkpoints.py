@@ -5,7 +5,7 @@ import os
 import re
 
 from estimator_kit import files
-from estimator_kit.run_dir.records import Checkpoint
+from estimator_kit.run_dir.records import CheckpointInfo
 
 FILE = r"model\.ckpt-(\d+)(_temp(_\w+)?|\.(index|json|data-\d+-of-\d+)(\.tempstate\d+)?)"
 
@@ -38,14 +38,14 @@ class Checkpoints:
         return files.exists(f"{self.prefix(step)}.json")
 
     @files.retried
-    def note(self, step: int) -> Checkpoint:
+    def note(self, step: int) -> CheckpointInfo:
         """Reads a checkpoint's note. One that has none, such as stock Estimator's, is unscheduled."""
         path = f"{self.prefix(step)}.json"
         found = files.read_mapping(path)
-        return Checkpoint(**found) if found else Checkpoint(step, scheduled=files.exists(path))
+        return CheckpointInfo(**found) if found else CheckpointInfo(step, scheduled=files.exists(path))
 
     @files.retried
-    def write_note(self, checkpoint: Checkpoint) -> None:
+    def write_note(self, checkpoint: CheckpointInfo) -> None:
         files.write_json(f"{self.prefix(checkpoint.step)}.json", dataclasses.asdict(checkpoint))
 
     def schedule(self, step: int) -> None:

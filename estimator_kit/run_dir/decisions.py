@@ -6,7 +6,7 @@ Because nothing else is remembered, they survive a restart and hold wherever the
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from estimator_kit.run_dir.records import Checkpoint, Monitor, Record
+from estimator_kit.run_dir.records import CheckpointInfo, EvalRecord, Monitor
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Decision:
     multiplier: float = 1.0
 
 
-def best(records: Sequence[Record], monitor: Monitor) -> Record | None:
+def best(records: Sequence[EvalRecord], monitor: Monitor) -> EvalRecord | None:
     """The earliest of the best."""
-    return max(records, key=monitor.merit, default=None)
+    return max(records, key=monitor.signed_value, default=None)
 
 
 def plateau_decays(
-    records: Sequence[Record],
+    records: Sequence[EvalRecord],
     monitor: Monitor,
     *,
     patience: int,
@@ -60,7 +60,7 @@ def plateau_decays(
 
 
 def early_stop(
-    records: Sequence[Record], monitor: Monitor, *, patience: int, threshold: float = 0.0
+    records: Sequence[EvalRecord], monitor: Monitor, *, patience: int, threshold: float = 0.0
 ) -> Decision | None:
     top, misses = None, 0
     for record in records:
@@ -71,7 +71,7 @@ def early_stop(
 
 
 def retained(
-    checkpoints: Sequence[Checkpoint],
+    checkpoints: Sequence[CheckpointInfo],
     *,
     keep: int,
     best_step: int | None,
@@ -91,7 +91,7 @@ def _is_below(low: float, high: float) -> bool:
     return low < high * (1 - 1e-6)
 
 
-def _stalled(monitor: Monitor, top: Record | None, misses: int) -> str:
+def _stalled(monitor: Monitor, top: EvalRecord | None, misses: int) -> str:
     assert top
     evaluations = "1 evaluation" if misses == 1 else f"{misses} evaluations"
     return f"{monitor.name} has not improved on {top.metrics[monitor.name]:.4g} (step {top.step}) for {evaluations}"

@@ -14,10 +14,10 @@ from estimator_kit.config.options import absolute
 from estimator_kit.errors import UserError, listing
 from estimator_kit.run_dir import checkpoints, decisions, modules
 from estimator_kit.run_dir.checkpoints import Checkpoints
-from estimator_kit.run_dir.records import Monitor, Record
+from estimator_kit.run_dir.records import EvalRecord, Monitor
 
 FORMAT = 1
-AVERAGE = "average"
+AVERAGED = "average"
 _REPLACED = re.compile(
     r"config\.yaml|(run|warm_start|repair)\.json|(train|evaluate)\.log|report\.html|TRAINING_IS_DONE|checkpoint|"
     rf"(average/)?{checkpoints.FILE}(/.*)?|(evals|details)/\d+\.json|analysis/(\d+|average)\.(json|csv)|"
@@ -32,7 +32,7 @@ Folder = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class Chosen:
+class Checkpoint:
     """A checkpoint that the user asked for."""
 
     name: str
@@ -50,7 +50,7 @@ class RunDir:
         self.require_lock: Callable[[], None] = lambda: None
         """Raises if this process was the trainer, and no longer is. Writers call it first."""
         self._done_file = self / "TRAINING_IS_DONE"
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, EvalRecord] = {}
 
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -114,21 +114,21 @@ class RunDir:
         place = self / folder
         return {step: f"{place}/{step}{suffix}" for step in sorted(int(stem) for stem in stems if stem.isdecimal())}
 
-    def records(self) -> list[Record]:
+    def eval_records(self) -> list[EvalRecord]:
         """Returns the scheduled evaluations, oldest first. Each file is read once."""
         self._records = {
             path: self._records.get(path) or _read_record(path) for path in self.steps_in("evals").values()
         }
         return list(self._records.values())
 
-    def record(self, step: int) -> Record | None:
+    def record(self, step: int) -> EvalRecord | None:
         try:
             return _read_record(self / f"evals/{step}.json")
         except files.Missing:
             return None
 
     @files.retried
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: EvalRecord) -> None:
         self.require_lock()
         files.write_json(path := self / f"evals/{record.step}.json", dataclasses.asdict(record))
         self._records[path] = record
@@ -137,25 +137,25 @@ class RunDir:
         steps = self.checkpoints.steps()
         return [step for step in steps if self.checkpoints.note(step).scheduled and not self.record(step)]
 
-    def best(self, monitor: Monitor | None = None) -> Record | None:
+    def best(self, monitor: Monitor | None = None) -> EvalRecord | None:
         """Returns the best record whose checkpoint is still there."""
         records = list(filter(None, map(self.record, self.checkpoints.steps())))
         return decisions.best(records, monitor or Monitor(**self.manifest()["monitor"]))
 
-    def checkpoint(self, step: int) -> Chosen:
-        return Chosen(str(step), step, self.checkpoints.prefix(step))
+    def checkpoint(self, step: int) -> Checkpoint:
+        return Checkpoint(str(step), step, self.checkpoints.prefix(step))
 
-    def choose(self, which: str | int = "best") -> Chosen:
+    def choose(self, which: str | int = "best") -> Checkpoint:
         """Finds `best` (the latest where none is scored), `latest`, `average` or a step."""
         self.manifest()
         steps, word = self.checkpoints.steps(), str(which).lower()
-        if word == AVERAGE:
+        if word == AVERAGED:
             average = Checkpoints(self / word)
             if not average.steps():
                 raise UserError(
                     f"{self.path} has no averaged checkpoint. Run: estimator-kit average --model_dir {self.path}"
                 )
-            return Chosen(word, average.steps()[-1], average.prefix(average.steps()[-1]))
+            return Checkpoint(word, average.steps()[-1], average.prefix(average.steps()[-1]))
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet. Train first.")
         best = self.best() if word == "best" else None
@@ -168,11 +168,11 @@ class RunDir:
         return self.checkpoint(step)
 
     @files.retried
-    def pin(self, which: str | int = "best") -> Chosen:
+    def pin(self, which: str | int = "best") -> Checkpoint:
         """Like `choose`, but while retention may still delete the checkpoint, returns a private copy of it."""
         while True:
             chosen = self.choose(which)
-            if chosen.name == AVERAGE or (self.is_done() and not self.unscored()):
+            if chosen.name == AVERAGED or (self.is_done() and not self.unscored()):
                 return chosen
             copy, paths = tempfile.TemporaryDirectory(), self.checkpoints.paths().get(chosen.step, [])
             try:
@@ -182,7 +182,7 @@ class RunDir:
             except files.Missing:  # it was pruned meanwhile, so another is now the best or latest
                 continue
             if Checkpoints(copy.name).steps():
-                return Chosen(chosen.name, chosen.step, Checkpoints(copy.name).prefix(chosen.step), copy)
+                return Checkpoint(chosen.name, chosen.step, Checkpoints(copy.name).prefix(chosen.step), copy)
 
     def tuning(self, name: str) -> list[str]:
         """Returns the overrides that `analyze` chose for a checkpoint."""
@@ -213,8 +213,8 @@ class RunDir:
 
 
 @files.retried
-def _read_record(path: str) -> Record:
-    return Record(**files.read_json(path))
+def _read_record(path: str) -> EvalRecord:
+    return EvalRecord(**files.read_json(path))
 
 
 def unused_path(stem: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CheckpointInfo:
     """The note beside a checkpoint's files."""
 
     step: int
@@ -17,7 +17,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Record:
+class EvalRecord:
     """One evaluation of one checkpoint."""
 
     step: int
@@ -39,10 +39,10 @@ class Monitor:
     name: str
     higher_is_better: bool
 
-    def merit(self, record: Record) -> float:
+    def signed_value(self, record: EvalRecord) -> float:
         """The metric, signed so that more is better."""
         value = record.metrics[self.name]
         return -math.inf if math.isnan(value) else value if self.higher_is_better else -value
 
-    def improves(self, record: Record, best: Record | None, threshold: float = 0.0) -> bool:
-        return best is None or self.merit(record) > self.merit(best) + threshold
+    def improves(self, record: EvalRecord, best: EvalRecord | None, threshold: float = 0.0) -> bool:
+        return best is None or self.signed_value(record) > self.signed_value(best) + threshold

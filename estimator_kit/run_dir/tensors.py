@@ -14,7 +14,7 @@ from estimator_kit.compat.host import eagerly
 from estimator_kit.compat.paths import literal_prefix
 from estimator_kit.errors import UserError, listing
 
-AVERAGE = "/moving_average"
+MOVING_AVERAGE = "/moving_average"
 """Ends the name of a weight's moving average."""
 TRAINING_STATE = "training/"
 """Starts the names of optimiser slots and the like."""
@@ -87,9 +87,9 @@ def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
     with opened(prefix) as reader:
         names = reader.get_variable_to_shape_map()
         return {
-            name: reader.get_tensor(name + AVERAGE if name + AVERAGE in names else name)
+            name: reader.get_tensor(name + MOVING_AVERAGE if name + MOVING_AVERAGE in names else name)
             for name in sorted(names)
-            if not (name.startswith(TRAINING_STATE) or name.endswith(AVERAGE) or name == "global_step")
+            if not (name.startswith(TRAINING_STATE) or name.endswith(MOVING_AVERAGE) or name == "global_step")
         }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from estimator_kit.config.options import Count, NonNegative, Options, Positive
+from estimator_kit.config.options import NonNegative, Options, Positive, PositiveInt
 
 
 class Tpu(Options):
@@ -13,14 +13,14 @@ class Tpu(Options):
     zone: str | None = None
     project: str | None = None
     job_name: str | None = None
-    iterations_per_loop: Count = 100
+    iterations_per_loop: PositiveInt = 100
     """Steps between two returns to the host. It is lowered to a divisor of the saving and evaluation intervals."""
 
 
 class Runtime(Options):
     strategy: Literal["auto", "single", "mirrored", "multi_worker", "tpu"] = "auto"
     """`auto` decides from `TF_CONFIG` and the local devices, and asks no network."""
-    replicas: Count | None = None
+    replicas: PositiveInt | None = None
     """The number of mirrored devices; by default all GPUs. Without a GPU, it splits the CPU."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is bfloat16 where the hardware has it. Weights, losses and evaluation stay in float32."""

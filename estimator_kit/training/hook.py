@@ -16,8 +16,8 @@ from estimator_kit.compat import tf1
 from estimator_kit.errors import Interrupted, KitError, UserError, listing
 from estimator_kit.estimator.graph import TrainingGraph
 from estimator_kit.run_dir.lock import LockLost
-from estimator_kit.run_dir.records import Checkpoint
-from estimator_kit.training.intervals import Cadence, is_due
+from estimator_kit.run_dir.records import CheckpointInfo
+from estimator_kit.training.intervals import Intervals, is_due
 from estimator_kit.training.manager import Verdict
 from estimator_kit.training.progress import Progress
 
@@ -36,7 +36,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         super().__init__(trainer.run.path, save_steps=1)
         self._trainer, self._run, self._steward = trainer, trainer.run, trainer.steward
         self._experiment, self._signals, self._release_at_end = trainer.experiment, trainer.signals, release_at_end
-        self._cadence, self._total = Cadence.of(trainer.experiment), trainer.experiment.timeline.total_steps
+        self._cadence, self._total = Intervals.of(trainer.experiment), trainer.experiment.timeline.total_steps
         self._is_chief = trainer.experiment.cluster.is_chief
         self._coordinator: Any = None
         self._step, self.ended, self._in_step = 0, False, False
@@ -166,7 +166,7 @@ class Supervisor(tf1.train.CheckpointSaverHook):
         for listener in self._listeners:
             listener.before_save(session, step)
         scheduled = scheduled and self._cadence.evaluate_steps is not None
-        note = Checkpoint(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
+        note = CheckpointInfo(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
 
         @files.retried
         def write() -> None:

@@ -8,7 +8,7 @@ _SAFETY_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
-class Cadence:
+class Intervals:
     """With nothing configured: ten evaluated checkpoints in a run, and one at least every ten minutes."""
 
     save_steps: int | None

@@ -16,8 +16,8 @@ from estimator_kit.report import evaluations, page
 from estimator_kit.report.events import Events
 from estimator_kit.run_dir import decisions, modules
 from estimator_kit.run_dir.decisions import Decision
-from estimator_kit.run_dir.directory import Chosen
-from estimator_kit.run_dir.records import Record
+from estimator_kit.run_dir.directory import Checkpoint
+from estimator_kit.run_dir.records import EvalRecord
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class Steward:
         """Also says each new decision, with its reason."""
         if not (self._config.evaluation.early_stop or self._config.learning_rate.plateau):
             return Verdict()
-        records, monitors = self._run.records(), self._experiment.monitors
+        records, monitors = self._run.eval_records(), self._experiment.monitors
         decays, stop = self.decays(records), None
         if rule := self._config.evaluation.early_stop:
             stop = decisions.early_stop(records, monitors.early_stop, patience=rule.patience, threshold=rule.threshold)
@@ -114,7 +114,7 @@ class Steward:
         self._announced = max([self._announced, *(record.step for record in records)])
         return Verdict(decays[-1].multiplier if decays else 1.0, stop)
 
-    def decays(self, records: list[Record]) -> list[Decision]:
+    def decays(self, records: list[EvalRecord]) -> list[Decision]:
         if not (plateau := self._config.learning_rate.plateau):
             return []
         peak = self._config.learning_rate.peak(self._experiment.timeline)
@@ -155,7 +155,7 @@ class Steward:
         run.checkpoints.write_index()
 
     def write_report(self) -> None:
-        records, monitor = self._run.records(), self._experiment.monitors.best
+        records, monitor = self._run.eval_records(), self._experiment.monitors.best
         page.write_page(self._run, None if self._waiting() else self._run.best(monitor), monitor, self.decays(records))
 
     def result(self) -> Result:
@@ -167,7 +167,7 @@ class Steward:
             return Result(last, {}, export, last, model_dir=run.path, unscored=waiting)
         best = None if wanted == "latest" else run.best(self._experiment.monitors.best)
         step = best.step if best else last
-        record = run.record(step) or Record(step, {}, None)
+        record = run.record(step) or EvalRecord(step, {}, None)
         export = None if wanted == "none" else self._export(run.checkpoint(step))
         return Result(step, record.metrics, export, last, record.examples, record.capped, run.path)
 
@@ -184,14 +184,14 @@ class Steward:
             for folder in prunable[: -self._config.checkpoint.keep]:
                 modules.remove(folder)
 
-    def _export(self, checkpoint: Chosen, **options: Any) -> str:
+    def _export(self, checkpoint: Checkpoint, **options: Any) -> str:
         if not self._run.is_exported(checkpoint.name):
             self._run.require_lock()
             folder = files.retried(self.exporter.export)(checkpoint, **options)
             log.info("Exported step %d to %s", checkpoint.step, folder)
         return self._run.export_folder(checkpoint.name)
 
-    def require_monitored(self, record: Record) -> None:
+    def require_monitored(self, record: EvalRecord) -> None:
         for monitor in vars(self._experiment.monitors).values():
             if monitor.name not in record.metrics:
                 raise UserError(

@@ -69,7 +69,7 @@ def check_resume(experiment: Experiment, steward: Steward, probe: dict[str, Any]
         experiment.precision = manifest["precision"]
     total = experiment.timeline.total_steps
     monitored = {monitor.name for monitor in vars(experiment.monitors).values()}
-    can_decide = run.is_done() and all(monitored <= record.metrics.keys() for record in run.records())
+    can_decide = run.is_done() and all(monitored <= record.metrics.keys() for record in run.eval_records())
     stop = steward.verdict().stop if can_decide else None
     idle = [text for key, text in changes.items() if patterns.matches(_STEERING, key)]
     if step > total or (idle and (step == total or stop)):

@@ -8,7 +8,7 @@ from estimator_kit.compat import tf
 from estimator_kit.registry import Component
 
 Tensors = dict[str, tf.Tensor]
-FRAMES = "frames"
+INPUT_SIZES = "frames"
 """The field in which a chain notes the image's size before each transform: [transforms, 2]."""
 
 
@@ -65,9 +65,9 @@ class Chain:
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         for place, transform in enumerate(self.transforms):
-            own, parts = vary(seed, place), _pictures(example)
+            own, parts = fold_in(seed, place), _pictures(example)
             if parts:
-                example = _stacked([transform.augment(part, vary(own, number)) for number, part in enumerate(parts)])
+                example = _stacked([transform.augment(part, fold_in(own, number)) for number, part in enumerate(parts)])
             else:
                 example = transform.augment(example, own)
         return example
@@ -79,7 +79,7 @@ class Chain:
             if transform.needs in example and transform.changes(None):
                 parts = _pictures(example)
                 example = _stacked([transform.apply(part) for part in parts]) if parts else transform.apply(example)
-        return {**example, FRAMES: tf.stack(frames) if frames else tf.zeros([0, 2], tf.int32)}
+        return {**example, INPUT_SIZES: tf.stack(frames) if frames else tf.zeros([0, 2], tf.int32)}
 
     def undo(self, picture: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
         for place, transform in reversed(list(enumerate(self.transforms))):
@@ -110,7 +110,7 @@ def _stacked(parts: list[Tensors]) -> Tensors:
     return parts[0] | {"image": tf.stack([part["image"] for part in parts])}
 
 
-def vary(seed: tf.Tensor, salt: int) -> tf.Tensor:
+def fold_in(seed: tf.Tensor, salt: int) -> tf.Tensor:
     """Another seed for each salt. A seed is (key, position): only the key changes, by one cheap step."""
     return seed * tf.constant([1_000_003, 1], tf.int64) + tf.constant([salt + 1, 0], tf.int64)
 

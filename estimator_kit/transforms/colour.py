@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Share
+from estimator_kit.config.options import Fraction
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, uniform
 
@@ -22,7 +22,7 @@ class RandomBrightness(Transform):
 
     reads_pixels = True
 
-    amount: Share = 0.1
+    amount: Fraction = 0.1
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _with_image(example, example["image"] + 255 * _signed(seed, self.amount))
@@ -34,7 +34,7 @@ class RandomContrast(Transform):
 
     reads_pixels = True
 
-    amount: Share = 0.2
+    amount: Fraction = 0.2
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         image = example["image"]
@@ -47,7 +47,7 @@ class RandomSaturation(Transform):
 
     reads_pixels = True
 
-    amount: Share = 0.5
+    amount: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _with_image(example, tf.image.adjust_saturation(example["image"], 1 + _signed(seed, self.amount)))
@@ -57,7 +57,7 @@ class RandomSaturation(Transform):
 class RandomGrey(Transform):
     """Copies the mean of the channels to all three. Evaluation does so only if `probability` is 1."""
 
-    probability: Share = 1.0
+    probability: Fraction = 1.0
 
     def apply(self, example: Tensors) -> Tensors:
         return self._grey(example, self.probability == 1)

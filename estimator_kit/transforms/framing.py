@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Whole
+from estimator_kit.config.options import NonNegativeInt, PositiveInt
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, on_pictures, pick, uniform
 
@@ -15,7 +15,7 @@ def _pair(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
 
 
-Size = Annotated[list[Count], BeforeValidator(_pair), Field(min_length=2, max_length=2)]
+Size = Annotated[list[PositiveInt], BeforeValidator(_pair), Field(min_length=2, max_length=2)]
 """One number for a square, or [height, width]."""
 Method = Literal["bilinear", "nearest", "bicubic", "area"]
 
@@ -103,7 +103,7 @@ class ResizeRandomMethod(_Resizing):
 class ResizeShorterSide(_Resizing):
     """Scales so that the shorter side is `size`, keeping the shape."""
 
-    size: Count
+    size: PositiveInt
     method: Method = "area"
 
     def apply(self, example: Tensors) -> Tensors:
@@ -150,7 +150,7 @@ class Pad(CentralCrop):
     With `min_padding`, training places it at random, at least that far from each edge.
     """
 
-    min_padding: Whole | None = None
+    min_padding: NonNegativeInt | None = None
 
     def apply(self, example: Tensors) -> Tensors:
         image = example["image"]
@@ -166,7 +166,7 @@ class Pad(CentralCrop):
 class RandomShift(Transform):
     """Moves the picture by up to `pixels` along each axis, mirroring it into the gap."""
 
-    pixels: Count = 4
+    pixels: PositiveInt = 4
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         corner = pick(tf.stack(uniform(seed, 2)), 2 * self.pixels + 1) - self.pixels

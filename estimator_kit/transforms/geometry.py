@@ -3,7 +3,7 @@
 import math
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import BelowOne, Positive, Share
+from estimator_kit.config.options import BelowOne, Fraction, Positive
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, on_pictures, pick, uniform
 from estimator_kit.transforms.framing import size_of
@@ -18,7 +18,7 @@ def _reverse(example: Tensors, axis: int, wanted: tf.Tensor) -> Tensors:
 class FlipLeftRight(Transform):
     """Mirrors left to right."""
 
-    probability: Share = 0.5
+    probability: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _reverse(example, 1, uniform(seed, 1)[0] < self.probability)
@@ -28,7 +28,7 @@ class FlipLeftRight(Transform):
 class FlipUpDown(Transform):
     """Mirrors top to bottom."""
 
-    probability: Share = 0.5
+    probability: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _reverse(example, 0, uniform(seed, 1)[0] < self.probability)

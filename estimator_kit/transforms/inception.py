@@ -1,9 +1,9 @@
 """The crops and colour changes with which Inception was trained."""
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Share
+from estimator_kit.config.options import Fraction
 from estimator_kit.registry import register
-from estimator_kit.transforms.base import Chain, Tensors, Transform, on_pictures, uniform, vary
+from estimator_kit.transforms.base import Chain, Tensors, Transform, fold_in, on_pictures, uniform
 from estimator_kit.transforms.colour import RandomBrightness, RandomSaturation
 from estimator_kit.transforms.framing import Size, resize, size_of
 from estimator_kit.transforms.geometry import FlipLeftRight
@@ -13,7 +13,7 @@ from estimator_kit.transforms.geometry import FlipLeftRight
 class InceptionCrop(Transform):
     """A random box of at least `min_area` of the image, between 3:4 and 4:3, not resized. Evaluation skips it."""
 
-    min_area: Share = 0.1
+    min_area: Fraction = 0.1
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         corner, size, _ = tf.image.stateless_sample_distorted_bounding_box(
@@ -34,7 +34,7 @@ class InceptionPreprocess(Transform):
     reads_pixels = True
 
     size: Size
-    min_area: Share = 0.1
+    min_area: Fraction = 0.1
 
     def apply(self, example: Tensors) -> Tensors:
         top, left = tf.unstack(size_of(example["image"]) // 16)
@@ -42,12 +42,12 @@ class InceptionPreprocess(Transform):
         return resize(on_pictures(example, lambda x: x[top : height - top, left : width - left]), self.size)
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        example = Chain([InceptionCrop(min_area=self.min_area), FlipLeftRight()]).augment(example, vary(seed, 0))
+        example = Chain([InceptionCrop(min_area=self.min_area), FlipLeftRight()]).augment(example, fold_in(seed, 0))
         example, colour = resize(example, self.size), [RandomBrightness(amount=32 / 255), RandomSaturation()]
         return tf.cond(
             uniform(seed, 1)[0] < 0.5,
-            lambda: Chain(colour).augment(example, vary(seed, 1)),
-            lambda: Chain(colour[::-1]).augment(example, vary(seed, 1)),
+            lambda: Chain(colour).augment(example, fold_in(seed, 1)),
+            lambda: Chain(colour[::-1]).augment(example, fold_in(seed, 1)),
         )
 
     def undo(self, picture: tf.Tensor, size: tf.Tensor) -> tf.Tensor:

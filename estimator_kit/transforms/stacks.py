@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Whole
+from estimator_kit.config.options import NonNegativeInt
 from estimator_kit.errors import UserError
 from estimator_kit.registry import register
-from estimator_kit.transforms.base import Chain, Tensors, Transform, pick, vary
+from estimator_kit.transforms.base import Chain, Tensors, Transform, fold_in, pick
 from estimator_kit.transforms.framing import size_of
 
 
@@ -36,7 +36,7 @@ class Patches(Transform):
     stacks = True
 
     per_side: Annotated[int, Field(ge=2)] = 3
-    jitter: Whole = 0
+    jitter: NonNegativeInt = 0
 
     def apply(self, example: Tensors) -> Tensors:
         return self._cut(example, tf.fill([self.per_side**2, 2], self.jitter // 2))
@@ -78,7 +78,9 @@ class Views(Transform):
         return self.augment(example, tf.zeros(2, tf.int64))
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        views = [Chain(self.transforms).augment(example, vary(seed, number))["image"] for number in range(self.count)]
+        views = [
+            Chain(self.transforms).augment(example, fold_in(seed, number))["image"] for number in range(self.count)
+        ]
         return example | {"image": tf.stack(views)}
 
     def unstacked(self, earlier: list[Transform]) -> list[Transform]:

@@ -9,7 +9,7 @@ from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
 from estimator_kit.model_fns.detection.grid import BACKGROUND, NEITHER, Grid
 from estimator_kit.model_fns.detection.metrics import AveragePrecision
 from estimator_kit.model_fns.detection.network import _View
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 
 SMALL = {"grid": 8, "cylinder_grid": [8, 4], "point_width": 4, "widths": [4], "depths": [1], "strides": [2]}
 MODEL = kit.Model.model_validate({"class": "Pillars", "head_width": 4, "head_depth": 0, "max_points": 50, **SMALL})
@@ -67,7 +67,7 @@ def test_padding_touches_no_output_or_statistic():
     points, weights, found = np.random.RandomState(0).uniform(-4, 4, (2, 30, 4)) * [18, 18, 1, 1], Weights(), []
     for padding, static in [(0, False), (20, False), (20, True)]:
         padded = np.pad(points, [(0, 0), (0, padding), (0, 0)], constant_values=math.nan)
-        run = Pass(training=True, static_shapes=static)
+        run = ForwardContext(training=True, static_shapes=static)
         outputs = MODEL.network(Scope(weights, run), {"points": tf.constant(padded, tf.float32)})
         values = [outputs["codes"], *(each.value for each in run.mean_statistics().values())]
         found.append(np.concatenate([np.ravel(each) for each in values]))

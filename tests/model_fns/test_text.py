@@ -17,7 +17,7 @@ from estimator_kit.inputs.text.generated import captioned_shapes, spans
 from estimator_kit.model_fns.text import bert
 from estimator_kit.model_fns.text.label_scores import LabelScores
 from estimator_kit.model_fns.text.retrieval import Retrieval
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from estimator_kit.run_dir import tensors
 from tests.support import CONFIGS, assert_same, weights, write_records
 
@@ -75,7 +75,7 @@ def plain_bert(values, tokens):
 @pytest.fixture(scope="module")
 def network():
     stored, random = Weights(), np.random.RandomState(0)
-    bert.read_at(Scope(stored, Pass()), tf.ones([1, 8], tf.int32), 0, 0, SHAPE)
+    bert.read_at(Scope(stored, ForwardContext()), tf.ones([1, 8], tf.int32), 0, 0, SHAPE)
     for variable in stored.variables.values():
         variable.assign(random.normal(0, 0.5, variable.shape))
     return stored, {name: variable.numpy() for name, variable in stored.variables.items()}
@@ -85,7 +85,7 @@ def network():
 def test_bert_follows_the_formulas_with_padding_anywhere(network, rows, static):
     tokens = np.array(rows, np.int32)
     tokens[:, 4] = 5
-    found = bert.read_at(Scope(network[0], Pass(static_shapes=static)), tf.constant(tokens), 4, 0, SHAPE)
+    found = bert.read_at(Scope(network[0], ForwardContext(static_shapes=static)), tf.constant(tokens), 4, 0, SHAPE)
     expected = [[layer[4] for layer in plain_bert(network[1], row)] for row in tokens]
     np.testing.assert_allclose(np.stack(found, 1), expected, atol=1e-4)
 
@@ -160,7 +160,7 @@ def test_the_chosen_layers_feed_the_classifier(network, choice, mix):
         Weights(variables={f"bert/{name}": each for name, each in network[0].variables.items()}),
         np.arange(8),
     )
-    logits = model.network(Scope(stored, Pass()), {"tokens": tf.constant(tokens[None], tf.int32)})
+    logits = model.network(Scope(stored, ForwardContext()), {"tokens": tf.constant(tokens[None], tf.int32)})
     vector = np.ravel(mix @ np.array([layer[4] for layer in plain_bert(network[1], tokens)]))
     np.testing.assert_allclose(logits[0], vector @ stored.variables["logits/kernel"].numpy(), atol=1e-5)
 

@@ -5,7 +5,7 @@ import pytest
 from estimator_kit import registry
 from estimator_kit.compat import keras, tf
 from estimator_kit.networks.encoder import Encoder
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 
 
 def keras_count(name, last_layer=None):
@@ -64,7 +64,7 @@ CASES = [  # the numbers are the published ones, less the classifier
 def test_encoders_have_the_published_shapes_and_sizes(options, shapes, parameters):
     encoder, weights = Encoder.model_validate(options), Weights(restored=True)
     with tf.Graph().as_default():
-        found = encoder(Scope(weights, Pass()), tf.zeros([2, 128, 128, 3]))
+        found = encoder(Scope(weights, ForwardContext()), tf.zeros([2, 128, 128, 3]))
     assert [(each.shape[1], each.shape[3]) for each in found.values()] == shapes
     assert encoder.strides() == [128 // side for side, _ in shapes]
     assert sum(math.prod(each.shape) for each in weights.trainable().values()) == parameters()

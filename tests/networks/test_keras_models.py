@@ -5,7 +5,7 @@ import pytest
 
 import estimator_kit as kit
 from estimator_kit.compat import keras, tf, tf1
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 from tests.support import TOY, assert_same, everything, train, weights
 
 L = keras.layers
@@ -62,7 +62,9 @@ STACK = TOY | {"imports": [*TOY["imports"], "tests.networks.test_keras_models"],
 def in_graph(make, x=X, training=True, step=0, calls=1):
     """(outputs, statistics by name, sum of the penalties) of one pass."""
     with tf.Graph().as_default(), tf1.Session() as session:
-        run = Pass(training, step_seed=tf.constant(step, tf.int64), example_seeds=tf.range(len(x)) * 987654321)
+        run = ForwardContext(
+            training, step_seed=tf.constant(step, tf.int64), example_seeds=tf.range(len(x)) * 987654321
+        )
         scope = Scope(Weights(), run) / "net"
         outputs = [kit.call_keras(scope, make, tf.constant(x)) for _ in range(calls)][-1]
         session.run(tf1.global_variables_initializer())

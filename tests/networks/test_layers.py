@@ -5,7 +5,7 @@ from estimator_kit.compat import tf
 from estimator_kit.model_fns.segmentation.tiles import in_tiles
 from estimator_kit.networks import layers
 from estimator_kit.networks.convolution import convolve
-from estimator_kit.networks.scope import Pass, Scope, Weights
+from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -14,7 +14,7 @@ from estimator_kit.networks.scope import Pass, Scope, Weights
 )
 def test_every_form_of_convolution_is_the_same_sum(batch, height, width, filters, stride):
     x, weights = np.random.RandomState(0).randn(batch, height, width, 2).astype(np.float32), Weights()
-    found = layers.conv(Scope(weights, Pass()), tf.constant(x), filters, stride=stride)
+    found = layers.conv(Scope(weights, ForwardContext()), tf.constant(x), filters, stride=stride)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
     expected = np.einsum("bhwcij,ijcf->bhwf", windows[:, ::stride, ::stride], weights.variables["kernel"].numpy())
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -49,7 +49,9 @@ def test_the_gradients_on_a_small_map_in_bfloat16_agree_with_float64(size, strid
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     seeds = np.random.RandomState(0).randint(-(2**31), 2**31, 16).astype(np.int32)
-    scope = Scope(Weights(), Pass(training=True, step_seed=tf.constant(5, tf.int64), example_seeds=tf.constant(seeds)))
+    scope = Scope(
+        Weights(), ForwardContext(training=True, step_seed=tf.constant(5, tf.int64), example_seeds=tf.constant(seeds))
+    )
     first, second = (layers.dropout(scope, tf.ones([16, 20000]), 0.3).numpy() for _ in range(2))
     assert (first == 0).mean() == pytest.approx(0.3, abs=0.01) and first.mean() == pytest.approx(1, abs=0.01)
     assert np.abs(np.corrcoef(np.r_[first, second]) - np.eye(32)).max() < 0.04

@@ -7,7 +7,7 @@ import pytest
 
 from estimator_kit.compat import tf
 from estimator_kit.optimization.learning_rate import LearningRate
-from estimator_kit.optimization.optimizers import Move, Optimizer
+from estimator_kit.optimization.optimizers import Optimizer, VariableUpdate
 from estimator_kit.optimization.timeline import Timeline
 from estimator_kit.optimization.update import Update
 
@@ -50,7 +50,7 @@ def test_optimizer(name, options, decays):
     variable, slots = tf.Variable(start, dtype=tf.float32), [tf.Variable(tf.zeros([3, 2])) for _ in optimizer.slots]
     for count, gradient in enumerate(gradients.astype(np.float32), 1):
         optimizer.apply(
-            Move(variable, tf.constant(gradient), slots, tf.constant(0.01), tf.constant(count * 1.0), decays)
+            VariableUpdate(variable, tf.constant(gradient), slots, tf.constant(0.01), tf.constant(count * 1.0), decays)
         )
     np.testing.assert_allclose(variable, follow(name, options, start, gradients, 0.01, decays), atol=2e-5)
 

@@ -2,14 +2,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from estimator_kit.run_dir import decisions
-from estimator_kit.run_dir.records import Checkpoint, Monitor, Record
+from estimator_kit.run_dir.records import CheckpointInfo, EvalRecord, Monitor
 
 LOSS = Monitor("loss", higher_is_better=False)
 
 
 def history(losses, multipliers=None):
     pairs = zip(losses, multipliers or [1.0] * len(losses), strict=True)
-    return [Record(step, {"loss": loss}, 1, multiplier=multiplier) for step, (loss, multiplier) in enumerate(pairs, 1)]
+    return [
+        EvalRecord(step, {"loss": loss}, 1, multiplier=multiplier) for step, (loss, multiplier) in enumerate(pairs, 1)
+    ]
 
 
 def inline(losses, **rule):
@@ -44,7 +46,7 @@ def test_an_early_stop_stands_when_later_records_improve():
 
 
 def test_retention_keeps_newest_best_unscored_and_hourly():
-    checkpoints = [Checkpoint(step, saved_at=step * 1000.0) for step in range(1, 11)]
+    checkpoints = [CheckpointInfo(step, saved_at=step * 1000.0) for step in range(1, 11)]
     rule = {"keep": 2, "best_step": 3, "unscored": [5, 6, 7], "max_unscored": 2}
     assert decisions.retained(checkpoints, **rule, every_hours=None) == {3, 6, 7, 9, 10}
     assert decisions.retained(checkpoints, **rule, every_hours=1) == {1, 3, 4, 6, 7, 8, 9, 10}

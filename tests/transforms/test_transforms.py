@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from estimator_kit import registry
 from estimator_kit.compat import tf
-from estimator_kit.transforms.base import FRAMES, Chain, Transform
+from estimator_kit.transforms.base import INPUT_SIZES, Chain, Transform
 
 OPTIONS = {"size": 12, "transforms": ["FlipLeftRight"]}
 BUILT_IN = {
@@ -48,14 +48,14 @@ def test_padding_mirrors_and_is_undone(height, width):
     padded = pad.apply(example)
     margins = [(gap // 2, gap - gap // 2) for gap in (max(0, 15 - height), max(0, 15 - width), 0)]
     np.testing.assert_array_equal(padded["image"], np.pad(example["image"], margins, "reflect"))
-    np.testing.assert_array_equal(pad.undo(padded["image"], padded[FRAMES]), example["image"])
+    np.testing.assert_array_equal(pad.undo(padded["image"], padded[INPUT_SIZES]), example["image"])
 
 
 def test_resize_then_pad_is_undone_border_and_all():
     example = picture(5, 7)
     own = chain({"class": "Resize", "size": [10, 14], "method": "nearest"}, {"class": "Pad", "size": 21})
     framed = own.apply(example)
-    np.testing.assert_allclose(own.undo(framed["image"], framed[FRAMES]), example["image"], rtol=1e-6)
+    np.testing.assert_allclose(own.undo(framed["image"], framed[INPUT_SIZES]), example["image"], rtol=1e-6)
 
 
 def test_stacks_against_numpy():

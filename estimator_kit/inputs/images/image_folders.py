@@ -5,14 +5,14 @@ import os
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.images import images_at, read_image
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
 
 
 @register
-class ImageFolders(RootedData):
+class ImageFolders(FolderData):
     """One folder of images for each class, or a folder of images with no labels."""
 
     draw = staticmethod(generated.shapes)

@@ -11,7 +11,7 @@ from estimator_kit import files
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.lidar import generated, kitti_files
 from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
@@ -32,7 +32,7 @@ class _Frame(NamedTuple):
 
 
 @register
-class Kitti(RootedData):
+class Kitti(FolderData):
     """KITTI's object folders: `training/` with `velodyne/`, `label_2/` and `calib/`, and the lists in `ImageSets/`."""
 
     draw = staticmethod(generated.streets)

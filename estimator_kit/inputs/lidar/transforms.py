@@ -3,7 +3,7 @@
 import math
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Positive, Share
+from estimator_kit.config.options import Fraction, Positive
 from estimator_kit.inputs.lidar.boxes import turned
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, uniform
@@ -28,7 +28,7 @@ class FlipScene(Transform):
 
     needs = "points"
 
-    probability: Share = 0.5
+    probability: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _moved(example, tf.where(uniform(seed, 1)[0] < self.probability, -1.0, 1.0), 0.0)

@@ -13,7 +13,7 @@ from estimator_kit.config.options import NonNegative, as_list
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import shards
 from estimator_kit.inputs.formats.images import decode_image, image_source, images_at, read_image
 from estimator_kit.inputs.formats.lists import listed
@@ -38,10 +38,10 @@ Values = Annotated[list[Annotated[Any, AfterValidator(_level_or_colour)]], Befor
 
 
 @register
-class ImageMasks(RootedData):
+class ImageMasks(FolderData):
     """Images and their segmentation masks, paired by file name."""
 
-    exclusive = (*RootedData.exclusive, ("classes", "mask_threshold"))
+    exclusive = (*FolderData.exclusive, ("classes", "mask_threshold"))
     draw = staticmethod(generated.seismic)
 
     images: str = "images"

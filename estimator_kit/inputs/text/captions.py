@@ -12,7 +12,7 @@ from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
-from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import labels, shards, tables
 from estimator_kit.inputs.formats.images import decode_image, images_at, read_image
 from estimator_kit.inputs.source import Example, Facts, Source
@@ -32,7 +32,7 @@ class _Pair:
 
 
 @register
-class Captions(RootedData):
+class Captions(FolderData):
     """Images with captions: a CSV or TSV, COCO's JSON, or img2dataset's TFRecords. An example is one pair."""
 
     draw = staticmethod(generated.captioned_shapes)

@@ -11,7 +11,7 @@ import numpy as np
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.folder_data import RootedData
+from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import shards, tables
 from estimator_kit.inputs.formats.labels import Named, labels_in, numbered, read_labels
 from estimator_kit.inputs.source import Example, Facts, Source
@@ -22,7 +22,7 @@ _TEXTS = ("left", "span", "right")
 
 
 @register
-class Spans(RootedData):
+class Spans(FolderData):
     """Spans of text between their contexts: `train.tsv` and `dev.tsv` without quoting, or TFRecords of token ids."""
 
     draw = staticmethod(generated.spans)

@@ -27,11 +27,13 @@ class Accuracy(MeanOverExamples):
         self._labels, self._worst = labels, Worst()
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
-        chances, label = prediction["probabilities"], int(example["label"])
-        if "image" in example and (answer := predicted_class(chances)) != label:
+        probabilities, label = prediction["probabilities"], int(example["label"])
+        if "image" in example and (answer := predicted_class(probabilities)) != label:
             caption = f"{example['id']}: {self._labels[label]}, taken for {class_name(self._labels, answer)}"
-            self._worst.add(np.nan_to_num(chances[label]), caption, lambda: drawing.thumbnail(example["image"], 96))
-        return in_top(chances, label, 1), in_top(chances, label, 5)
+            self._worst.add(
+                np.nan_to_num(probabilities[label]), caption, lambda: drawing.thumbnail(example["image"], 96)
+            )
+        return in_top(probabilities, label, 1), in_top(probabilities, label, 5)
 
     def details(self) -> list[Section]:
         return [Gallery("The surest mistakes", self._worst.drawn())]

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
-from estimator_kit.config.options import Count, Positive, Share, Whole
+from estimator_kit.config.options import Fraction, NonNegativeInt, Positive, PositiveInt
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.lidar import kitti_files
@@ -42,7 +42,7 @@ def _ascending(pair: list[float]) -> list[float]:
 
 
 Range = Annotated[list[float], AfterValidator(_ascending)]
-Stages = Annotated[list[Count], Field(min_length=1)]
+Stages = Annotated[list[PositiveInt], Field(min_length=1)]
 
 
 @register
@@ -65,26 +65,26 @@ class Pillars(Model):
     cylinder_z_range: Range = [-3.0, 7.0]
     cylinder_grid: Size = [2560, 100]
     """Its cells along azimuth and z."""
-    max_points: Count = 245_760
+    max_points: PositiveInt = 245_760
     """More points in range than this are sampled."""
-    point_width: Count = 128
+    point_width: PositiveInt = 128
     """The channels of the point networks and of both views."""
     widths: Stages = [128, 128, 256]
     depths: Stages = [4, 6, 6]
     strides: list[Annotated[int, Field(ge=1, le=2)]] = [2, 1, 2]
     """Of the backbone's stages. Boxes are predicted at the first stage's stride."""
-    head_width: Count = 256
-    head_depth: Whole = 4
+    head_width: PositiveInt = 256
+    head_depth: NonNegativeInt = 4
     """The 3x3 layers of the score's head, and of the box's."""
     size_prior: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [4.5, 2.0, 1.6]
     """The usual length, width and height."""
-    min_score: Share = 0.05
+    min_score: Fraction = 0.05
     """Boxes below it are dropped, before average precision too."""
-    candidates: Count = 4096
+    candidates: PositiveInt = 4096
     """How many of the best cells enter non-maximum suppression."""
-    nms_iou: Share = 0.2
+    nms_iou: Fraction = 0.2
     """A box that overlaps a better one by more than this, seen from above, is dropped."""
-    max_detections: Count = 200
+    max_detections: PositiveInt = 200
     match_iou: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The IoU at which a box counts as found."""
 

@@ -11,7 +11,7 @@ from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.source import Source, fingerprints
 from estimator_kit.model_fns.linear_eval.front import FEATURES, Front
 from estimator_kit.model_fns.linear_eval.pooling import pool_to
-from estimator_kit.networks.convolution import as_pair
+from estimator_kit.networks.convolution import with_batch_of_two
 from estimator_kit.pretrained.sources import resolve_module
 from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import RunDir
@@ -63,7 +63,7 @@ class FrozenModule(Front):
 
     def __call__(self, batch: Tensors) -> Tensors:
         options, patches = self._options, self._shape[0] if self._shape.rank == 4 else 1
-        found = as_pair(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
+        found = with_batch_of_two(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
         budget = options.max_features / (patches if options.merge_patches == "concat" else 1)
         features = {}
         for name, shape in self._shapes.items():

@@ -19,8 +19,8 @@ class EndpointAccuracy(MeanOverExamples):
         )
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
-        chances = [prediction[f"probabilities_{name}"] for name in self._endpoints]
-        return (0, 0, *(in_top(each, int(example["label"]), k) for each in chances for k in (1, 5)))
+        probabilities = [prediction[f"probabilities_{name}"] for name in self._endpoints]
+        return (0, 0, *(in_top(each, int(example["label"]), k) for each in probabilities for k in (1, 5)))
 
     def result(self) -> dict[str, float]:
         found = super().result()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Location, Strings
+from estimator_kit.config.options import Location, PositiveInt, Strings
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats.writers import write_labels
@@ -40,14 +40,14 @@ class LinearEval(Model):
     endpoints: Strings = []
     """By default all."""
     head: Literal["linear", "mlp"] = "linear"
-    hidden_units: Count = 1000
+    hidden_units: PositiveInt = 1000
     """Of the `mlp` head."""
     pool: PoolMode = "adaptive_max"
     """How a feature map is shrunk to about `max_features`."""
-    max_features: Count = 9000
+    max_features: PositiveInt = 9000
     merge_patches: Literal["avg", "max", "concat"] = "avg"
     """For transforms with `Patches`."""
-    neighbours: Count = 20
+    neighbours: PositiveInt = 20
     """Of the k-NN vote."""
     fresh_augmentation: bool = False
     """Runs the module on newly augmented images at every step, instead of once."""

@@ -1,9 +1,9 @@
 """The exemplar task: views of one image belong together."""
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, Positive
+from estimator_kit.config.options import Positive, PositiveInt
 from estimator_kit.model_fns.backbone import Backbone
-from estimator_kit.networks.global_batch import Everyone, with_everyone
+from estimator_kit.networks.global_batch import GlobalBatch, all_gather
 from estimator_kit.networks.scope import Scope
 from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import register
@@ -20,7 +20,7 @@ class Exemplar(Backbone):
     stackers = ("Views",)
     compares_examples = True
 
-    embed_dim: Count = 1000
+    embed_dim: PositiveInt = 1000
     margin: Positive = 0.5
     """Of the triplet loss, in squared distance between unit vectors."""
 
@@ -29,21 +29,23 @@ class Exemplar(Backbone):
         return self.embed_dim
 
     def task(self, scope: Scope, logits: tf.Tensor) -> Tensors:
-        return with_everyone(scope, {"embeddings": tf.math.l2_normalize(tf.cast(logits, tf.float32), -1)})
+        return all_gather(scope, {"embeddings": tf.math.l2_normalize(tf.cast(logits, tf.float32), -1)})
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
-        return {"triplet": semi_hard_triplets(outputs["embeddings"], *Everyone.of(outputs, "embeddings"), self.margin)}
+        return {
+            "triplet": semi_hard_triplets(outputs["embeddings"], *GlobalBatch.of(outputs, "embeddings"), self.margin)
+        }
 
 
-def semi_hard_triplets(own: tf.Tensor, everyone: tf.Tensor, own_places: tf.Tensor, margin: float) -> Loss:
-    """own: [batch, views, dim] of unit vectors, which are the rows `own_places` of `everyone`.
+def semi_hard_triplets(own: tf.Tensor, everyone: tf.Tensor, own_indices: tf.Tensor, margin: float) -> Loss:
+    """own: [batch, views, dim] of unit vectors, which are the rows `own_indices` of `everyone`.
 
     Each ordered pair of an image's views meets the nearest negative beyond the positive, or else the farthest.
     """
     views, images = own.shape[1], tf.shape(everyone)[0]
     positive = 2 - 2 * tf.einsum("bad,bpd->bap", own, own)
     others = 2 - 2 * tf.einsum("bad,nd->ban", own, tf.reshape(everyone, [-1, own.shape[-1]]))[:, :, None]
-    is_negative = tf.not_equal(own_places[:, None], tf.range(images * views) // views)[:, None, None]
+    is_negative = tf.not_equal(own_indices[:, None], tf.range(images * views) // views)[:, None, None]
     beyond = tf.reduce_min(tf.where(is_negative & (others > positive[..., None]), others, _FAR), -1)
     farthest = tf.reduce_max(tf.where(is_negative, others, -_FAR), -1)
     pairs = (1 - tf.eye(views)) * tf.cast(images > 1, tf.float32)

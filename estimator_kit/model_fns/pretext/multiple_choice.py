@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import BelowOne, Count
+from estimator_kit.config.options import BelowOne, PositiveInt
 from estimator_kit.errors import UserError
 from estimator_kit.metrics.base import NO_CLASS, MeanOverExamples, Metric, Row
 from estimator_kit.model_fns.backbone import Backbone
@@ -19,7 +19,7 @@ from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 
 
-class _Puzzle(Backbone):
+class _MultipleChoice(Backbone):
     def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """[batch, pictures, logit_count] -> scores: [batch, questions, choices], answers: [questions]."""
         raise NotImplementedError
@@ -46,7 +46,7 @@ class _Puzzle(Backbone):
 
 
 @register
-class Rotation(_Puzzle):
+class Rotation(_MultipleChoice):
     """Tells by which quarter turn an image was rotated."""
 
     stackers = ("Rotations",)
@@ -59,14 +59,14 @@ class Rotation(_Puzzle):
         return logits, tf.range(4)
 
 
-class _PatchPuzzle(_Puzzle):
+class _PatchTask(_MultipleChoice):
     """Each patch is embedded once; a head, which is not exported, reads the embeddings in some order."""
 
     stackers = ("Patches",)
     unexported = ("head/",)
 
-    embed_dim: Count = 1000
-    head_units: Count = 4096
+    embed_dim: PositiveInt = 1000
+    head_units: PositiveInt = 4096
     head_dropout: BelowOne = 0.5
 
     def conflicts(self) -> dict[str, str]:
@@ -89,7 +89,7 @@ class _PatchPuzzle(_Puzzle):
 
 
 @register
-class RelativePatchLocation(_PatchPuzzle):
+class RelativePatchLocation(_PatchTask):
     """Tells where each of eight patches lies relative to the central one."""
 
     def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -98,11 +98,11 @@ class RelativePatchLocation(_PatchPuzzle):
 
 
 @register
-class Jigsaw(_PatchPuzzle):
+class Jigsaw(_PatchTask):
     """Tells which permutation shuffled nine patches. A step asks about `per_step` of them; evaluation, about all."""
 
     permutations: Annotated[int, Field(ge=2, le=1000)] = 100
-    per_step: Count = 8
+    per_step: PositiveInt = 8
 
     def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         asked = tf.range(self.permutations)

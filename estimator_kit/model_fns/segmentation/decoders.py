@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import BelowOne, Count
+from estimator_kit.config.options import BelowOne, PositiveInt
 from estimator_kit.networks.layers import batch_norm, conv, conv_norm_relu, dense, dimensions, dropout, upsample
 from estimator_kit.networks.scope import Scope, normal
 from estimator_kit.registry import Component, register
@@ -14,7 +14,7 @@ from estimator_kit.registry import Component, register
 Features = dict[int, tf.Tensor]
 """Feature maps by their stride, finest first."""
 SIDE = "side"
-Widths = Annotated[list[Count], Field(min_length=1)]
+Widths = Annotated[list[PositiveInt], Field(min_length=1)]
 
 
 class Decoder(Component):
@@ -49,7 +49,7 @@ class Unet(Decoder):
 
     widths: Widths = [128, 64, 32, 32]
     """From coarse to fine."""
-    convolutions: Count = 1
+    convolutions: PositiveInt = 1
 
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:
         below = max(features)
@@ -75,8 +75,8 @@ def _bilinear(x: tf.Tensor, factor: int) -> tf.Tensor:
 class Pyramid(Decoder):
     """A feature pyramid from `finest_stride` down. Each level predicts all pixels, and the logits are their sum."""
 
-    width: Count = 128
-    finest_stride: Count = 4
+    width: PositiveInt = 128
+    finest_stride: PositiveInt = 4
 
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:
         strides = [
@@ -110,7 +110,7 @@ class Hypercolumn(Decoder):
     """A U-Net whose levels, each `width` wide, are all enlarged and read together."""
 
     widths: Widths = [256, 128, 64, 32]
-    width: Count = 64
+    width: PositiveInt = 64
     scse: bool = True
     dropout: BelowOne = 0.5
 
@@ -166,7 +166,7 @@ class DeepSupervision(Hypercolumn):
 class GatedRefinement(Decoder):
     """Refines coarse logits level by level, through features that the coarser level gates. Each level has a loss."""
 
-    width: Count = 128
+    width: PositiveInt = 128
 
     def __call__(self, scope: Scope, features: Features, classes: int) -> dict[str, tf.Tensor]:
         strides = sorted(features, reverse=True)

@@ -5,7 +5,7 @@ import math
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Share
+from estimator_kit.config.options import Fraction
 from estimator_kit.metrics.base import MeanOverExamples, Metric, Row
 from estimator_kit.model_fns.base import Model
 from estimator_kit.networks.encoder import Encoder
@@ -31,7 +31,7 @@ class EmptyMask(Model):
     decision_options = ("threshold",)
 
     encoder: Encoder = Field("resnet18", validate_default=True)
-    threshold: Share = 0.5
+    threshold: Fraction = 0.5
 
     def network(self, scope: Scope, inputs: Tensors) -> tf.Tensor:
         return dense(scope / "logit", self.encoder.summary(scope / "encoder", inputs["image"]), 1)[:, 0]

@@ -67,13 +67,13 @@ class ThresholdSearch(Metric):
         self._pixels: list[int] = []
 
     def update(self, example: Row, prediction: Row) -> None:
-        truth, chances = example["mask"][..., 0], prediction["probabilities"][..., 0]
+        truth, probabilities = example["mask"][..., 0], prediction["probabilities"][..., 0]
 
         def counts(mask: np.ndarray) -> tuple[int, int]:
             return overlap(truth, scored_mask({**prediction, "mask": mask}))
 
         _, union_if_emptied = counts(np.zeros(truth.shape, bool))
-        masks = (chances > threshold for threshold in self.THRESHOLDS.tolist())
+        masks = (probabilities > threshold for threshold in self.THRESHOLDS.tolist())
         self._counts.append([(*counts(mask), np.count_nonzero(mask), union_if_emptied) for mask in masks])
         self.ids.append(example["id"])
         self._pixels.append(truth.size)

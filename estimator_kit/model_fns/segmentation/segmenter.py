@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Count, NonNegative, Share, Whole, as_list
+from estimator_kit.config.options import Fraction, NonNegative, NonNegativeInt, PositiveInt, as_list
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
@@ -56,15 +56,15 @@ class ResnetUnet(Model):
     """A weight for each term; or one name, or a list, for their mean. `bce` stands for `cross_entropy`."""
     empty_image_weight: NonNegative = 1.0
     """The weight of images without foreground."""
-    threshold: Share = 0.5
+    threshold: Fraction = 0.5
     """A pixel is foreground above it."""
-    min_area: Whole = 0
+    min_area: NonNegativeInt = 0
     """A mask with fewer pixels is emptied."""
     flip_average: bool = False
     """Averages with the mirrored image, outside training."""
-    tile: Count = 1024
+    tile: PositiveInt = 1024
     """Larger images are predicted in tiles that fade into each other."""
-    tile_overlap: Count = 128
+    tile_overlap: PositiveInt = 128
 
     def conflicts(self) -> dict[str, str]:
         if 2 * self.tile_overlap > self.tile:
@@ -129,8 +129,8 @@ class ResnetUnet(Model):
         return {"probabilities": losses.probabilities(outputs["logits"])}
 
     def decide(self, prediction: Row) -> Row:
-        chances = prediction["probabilities"]
-        mask = chances[..., 0] > self.threshold if self.is_binary else chances.argmax(-1)
+        probabilities = prediction["probabilities"]
+        mask = probabilities[..., 0] > self.threshold if self.is_binary else probabilities.argmax(-1)
         return {**prediction, "mask": mask.astype(np.int16) * (np.count_nonzero(mask) >= self.min_area)}
 
     def metrics(self) -> list[Metric]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from estimator_kit.compat import tf
-from estimator_kit.networks.convolution import never_alone
+from estimator_kit.networks.convolution import pad_batch_of_one
 from estimator_kit.networks.layers import dimensions
 
 
 def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile: int, overlap: int) -> tf.Tensor:
     """[batch, height, width, channels] -> [batch, height, width, outputs]. A picture up to `tile` stays whole."""
     if all(side and side <= tile for side in images.shape[1:3]):
-        return never_alone(network, images)
+        return pad_batch_of_one(network, images)
     count, height, width, channels = dimensions(images)
     (tops, tall), (lefts, wide) = _starts(height, tile, overlap), _starts(width, tile, overlap)
     corners = tf.reshape(tf.stack(tf.meshgrid(tf.range(count), tops, lefts, [0], indexing="ij"), -1), [-1, 4])
@@ -24,7 +24,7 @@ def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile:
 
     @tf.autograph.experimental.do_not_convert
     def run(group: tf.Tensor) -> tf.Tensor:
-        return never_alone(network, tf.map_fn(cut, group, fn_output_signature=images.dtype))
+        return pad_batch_of_one(network, tf.map_fn(cut, group, fn_output_signature=images.dtype))
 
     groups = tf.gather(corners, tf.reshape(tf.range(calls * per_call) % total, [calls, per_call]))
     tiles = tf.map_fn(run, groups, fn_output_signature=tf.float32, parallel_iterations=1)

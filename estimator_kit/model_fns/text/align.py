@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import BelowOne, Count, Strings
+from estimator_kit.config.options import BelowOne, PositiveInt, Strings
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example
@@ -16,7 +16,7 @@ from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.text.retrieval import EmbeddingAccuracy, Retrieval
 from estimator_kit.model_fns.text.text_model import TextModel
 from estimator_kit.networks.encoder import Encoder
-from estimator_kit.networks.global_batch import Everyone, with_everyone
+from estimator_kit.networks.global_batch import GlobalBatch, all_gather
 from estimator_kit.networks.layers import dense, dimensions
 from estimator_kit.networks.scope import Scope, constant
 from estimator_kit.optimization.loss import cross_entropy
@@ -36,13 +36,13 @@ class Align(TextModel):
     decision_options = ("prompts", "neighbours")
 
     encoder: Encoder = Field("EfficientNet", validate_default=True)
-    embed_dim: Count = 640
+    embed_dim: PositiveInt = 640
     temperature: Annotated[float, Field(gt=COLDEST, lt=HOTTEST)] = 0.07
     """Where the learned temperature starts. It stays between 0.01 and 10."""
     label_smoothing: BelowOne = 0.1
     prompts: Strings = ["{}"]
     """Texts with `{}` for a class's name. Zero-shot classification compares an image with their mean embedding."""
-    neighbours: Count = 1
+    neighbours: PositiveInt = 1
     """The training images that vote in `knn_accuracy`."""
 
     def conflicts(self) -> dict[str, str]:
@@ -79,13 +79,13 @@ class Align(TextModel):
         start = math.log(math.log(self.temperature / COLDEST) / math.log(HOTTEST / self.temperature))
         temperature = COLDEST * (HOTTEST / COLDEST) ** tf.sigmoid(scope.variable("temperature", [], constant(start)))
         rows = dimensions(next(iter(embeddings.values())))[0]
-        return with_everyone(scope, embeddings) | {"temperature": tf.fill([rows], temperature)}
+        return all_gather(scope, embeddings) | {"temperature": tf.fill([rows], temperature)}
 
     def losses(self, outputs: Tensors, batch: Tensors) -> Tensors:
         def direction(queries: str, candidates: str) -> tf.Tensor:
-            everyone = Everyone.of(outputs, candidates)
+            everyone = GlobalBatch.of(outputs, candidates)
             logits = tf.matmul(outputs[queries] / outputs["temperature"][:, None], everyone.rows, transpose_b=True)
-            return cross_entropy(logits, everyone.own_places, self.label_smoothing)
+            return cross_entropy(logits, everyone.own_indices, self.label_smoothing)
 
         return {
             "image_to_text": direction("image_embedding", "text_embedding"),

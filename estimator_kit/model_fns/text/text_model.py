@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import BelowOne, Count, Location, Options
+from estimator_kit.config.options import BelowOne, Location, Options, PositiveInt
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs.loader import in_threads, spread
 from estimator_kit.inputs.source import Source
@@ -24,13 +24,13 @@ _STUDIED_EXAMPLES = 50_000
 class Bert(Options):
     """What is left out comes from the warm start's weights."""
 
-    layers: Count | None = None
+    layers: PositiveInt | None = None
     """2 without weights. Fewer than the weights have takes the first ones."""
-    width: Count | None = None
+    width: PositiveInt | None = None
     """128 without weights."""
-    heads: Count | None = None
+    heads: PositiveInt | None = None
     """One for every 64 of the width, without weights."""
-    feed_forward: Count | None = None
+    feed_forward: PositiveInt | None = None
     """Four times the width, without weights."""
     vocabulary: Location | None = None
     """A `vocab.txt`, its folder or `hf://owner/name`. Without it or weights, one is made from the training texts."""
