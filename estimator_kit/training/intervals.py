@@ -17,7 +17,7 @@ class Intervals:
     log_steps: int
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Cadence":
+    def of(cls, experiment: Experiment) -> "Intervals":
         config, timeline = experiment.config, experiment.timeline
         saving, evaluation = config.checkpoint, config.evaluation
         tenth = max(1, -(-timeline.total_steps // 10))
