@@ -17,7 +17,7 @@ _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",
     "list_classes": "jobs.listing",
-    "Predictor": "export.predictor",
+    "Predictor": "experiment.predictor",
     "register": "registry",
     "UserError": "errors",
     "Model": "model_fns.base",

@@ -1,16 +1,14 @@
 """The forward and backward pass of one step, over all its accumulated batches and replicas."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from estimator_kit.compat import tf
 from estimator_kit.inputs.pipeline import SEED
+from estimator_kit.model_fns.base import Model, forward, loss_terms
 from estimator_kit.networks.scope import ForwardContext, Scope, Statistic, Weights
-from estimator_kit.optimization.loss import Loss, forward, loss_terms
+from estimator_kit.optimization.loss import Loss
 from estimator_kit.transforms.base import Tensors
-
-if TYPE_CHECKING:
-    from estimator_kit.model_fns.base import Model
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Gradients:
 class Objective:
     """Making one runs the network forward, which creates its variables."""
 
-    def __init__(self, model: "Model", weights: Weights, run: ForwardContext, batch: Tensors) -> None:
+    def __init__(self, model: Model, weights: Weights, run: ForwardContext, batch: Tensors) -> None:
         self._model, self._weights, self._run, self._batch = model, weights, run, batch
         self._whole = self._forward(batch)
         terms = self._whole[1]

@@ -1,6 +1,6 @@
 """Notices edits to a user's code that change what the network computes.
 
-A probe runs the network once, on a made-up input and with made-up weights that follow from the variables' names. It
+A probe runs the network once, on a dummy input and with dummy weights that follow from the variables' names. It
 keeps the variables' shapes and a few values of each output and loss. An edited comment or a new metric changes none.
 """
 
@@ -22,41 +22,34 @@ from estimator_kit.compat.checkpoints import whole_variables
 from estimator_kit.config import importing, paths
 from estimator_kit.config.options import Options
 from estimator_kit.errors import listing
-from estimator_kit.inputs.loader import spread
-from estimator_kit.model_fns.base import Model
+from estimator_kit.inputs.loader import Arrays
+from estimator_kit.inputs.source import spread
+from estimator_kit.model_fns.base import Model, forward, loss_terms
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights, name_hash
-from estimator_kit.optimization.loss import forward, loss_terms
-from estimator_kit.transforms.base import Chain, Tensors
+from estimator_kit.transforms.base import Tensors
 
 Probe = dict[str, Any]
-_BATCH, _OPEN_SIDE, _KEPT_VALUES = 2, 32, 16
+BATCH_SIZE, _OPEN_SIDE, _KEPT_VALUES = 2, 32, 16
 _TOLERANCE = 1e-3
 """Of an output's largest value. It covers the rounding of other processors and TensorFlow versions."""
 
 
-def of_model(model: Model, chain: Chain, feature_widths: dict[str, int] | None) -> Probe:
-    """Probes a model class, behind its transforms, in evaluation and in training."""
+def probe_model(model: Model, dummy_batch: Arrays) -> Probe:
+    """Probes a model class, in evaluation and in training."""
     weights = Weights(restored=True)
     with tf.Graph().as_default(), tf.device("/cpu:0"):
-        examples = [
-            chain.apply(
-                {name: tf.constant(field.dummy_value(name, seed)) for name, field in model.facts.fields.items()}
-            )
-            for seed in range(_BATCH)
-        ]
-        batch = {name: tf.stack([each[name] for each in examples]) for name in examples[0]}
-        batch |= {name: _made_up(f"float32:{_BATCH},{width}") for name, width in (feature_widths or {}).items()}
+        batch = {name: tf.constant(rows) for name, rows in dummy_batch.items()}
         outputs = forward(model, Scope(weights, ForwardContext()), batch)
         watched = _named("output", outputs) | _named("prediction", model.predictions(outputs))
         watched |= {f"loss '{name}'": term.total for name, term in loss_terms(model, outputs, batch).items()}
         training = ForwardContext(
-            training=True, step_seed=tf.constant(0, tf.int64), example_seeds=tf.range(_BATCH) * 7919 + 1
+            training=True, step_seed=tf.constant(0, tf.int64), example_seeds=tf.range(BATCH_SIZE) * 7919 + 1
         )
         watched |= _named("training output", forward(model, Scope(weights, training), batch))
         return _measure(watched, weights.variables, list(weights.variables.values()))
 
 
-def of_estimator(estimator: Any, input_fn: Callable[..., Any], inputs: Any = None) -> Probe:
+def probe_estimator(estimator: Any, input_fn: Callable[..., Any], inputs: Any = None) -> Probe:
     """Probes a user's own `model_fn`. `inputs` are those of an earlier probe, which spares calling `input_fn`."""
     mode = tf.estimator.ModeKeys.TRAIN
     if inputs is None:
@@ -66,7 +59,7 @@ def of_estimator(estimator: Any, input_fn: Callable[..., Any], inputs: Any = Non
     try:
         with tf.Graph().as_default(), tf.device("/cpu:0"):
             tf1.train.create_global_step()
-            features, labels = (paths.map_text(_made_up, each) for each in inputs)
+            features, labels = (paths.map_text(_dummy_tensor, each) for each in inputs)
             spec = estimator.model_fn(features, labels, mode, estimator.config)
             watched = {"loss": spec.loss} | _named("prediction", spec.predictions or {})
             weights = [each for each in tf1.global_variables() if each.dtype.is_floating]
@@ -84,7 +77,7 @@ def first_batch(estimator: Any, input_fn: Callable[..., Any]) -> tuple[Any, Any]
     return (batch[0], batch[1]) if isinstance(batch, tuple | list) else (batch, None)
 
 
-def changes(old: Probe, new: Probe | None) -> list[str]:
+def probe_changes(old: Probe, new: Probe | None) -> list[str]:
     """Describes how two probes differ. An output that only one of them has is no difference."""
     if not (new and old["variables"]):
         return []
@@ -106,12 +99,9 @@ def own_classes(*parts: Any) -> Iterator[type]:
             yield from own_classes(*part)
 
 
-def code_digest(config: Any) -> str:
+def code_digest(config: Options, functions: list[Any]) -> str:
     """Hashes the kit's version and the Python files beside the user's code, to tell whether old scores need a check."""
-    functions = list(config.data.input_functions().values())
-    if reference := getattr(config.model, "function", None) if config.model.trains_itself else None:
-        functions.append(importing.resolve(reference))
-    named = {inspect.getmodule(each) for each in own_classes(config)} | {inspect.getmodule(each) for each in functions}
+    named = {inspect.getmodule(each) for each in (*own_classes(config), *functions)}
     folders = {Path(path).parent for each in named if (path := getattr(each, "__file__", None))}
     paths = {
         Path(path) for each in list(sys.modules.values()) if (path := getattr(each, "__dict__", {}).get("__file__"))
@@ -128,7 +118,7 @@ def _measure(watched: Tensors, variables: dict[str, Any], weights: list[tf.Varia
     config = tf1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     runs: list[dict[str, list[Any]]] = [{}, {}]
-    with tf1.Session(config=config) as session, contextlib.suppress(tf.errors.OpError):  # it may refuse made-up input
+    with tf1.Session(config=config) as session, contextlib.suppress(tf.errors.OpError):  # it may refuse dummy input
         session.run(tf1.tables_initializer())
         for run in runs:
             session.run([tf1.global_variables_initializer(), tf1.local_variables_initializer()], feeds)
@@ -168,12 +158,12 @@ def _described(tensor: Any) -> str | None:
     if tensor is None:
         return None
     sides = tensor.shape.as_list() if tensor.shape.rank is not None else [None]
-    shape = ",".join(str(side or (_OPEN_SIDE if axis else _BATCH)) for axis, side in enumerate(sides))
+    shape = ",".join(str(side or (_OPEN_SIDE if axis else BATCH_SIZE)) for axis, side in enumerate(sides))
     kind = {tf.SparseTensor: "sparse ", tf.RaggedTensor: "ragged "}.get(type(tensor), "")
     return f"{kind}{tensor.dtype.name}:{shape}"
 
 
-def _made_up(description: str) -> Any:
+def _dummy_tensor(description: str) -> Any:
     kind, _, rest = description.rpartition(" ")
     dtype, _, sides = rest.partition(":")
     noise = np.random.RandomState(0).uniform(0, 1, [int(side) for side in sides.split(",") if side])

@@ -1,7 +1,7 @@
-"""The one `model_fn`: a model class, in any mode, as an `EstimatorSpec` or a `TPUEstimatorSpec`."""
+"""The `model_fn` of every model class: its graph in each mode, as an `EstimatorSpec` or a `TPUEstimatorSpec`."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.checkpoints import saver_for
@@ -9,25 +9,20 @@ from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.estimator.train_step import TrainStep
 from estimator_kit.evaluation import scoring
 from estimator_kit.inputs.pipeline import REPLICA
+from estimator_kit.model_fns.base import Model, forward
 from estimator_kit.networks.replicas import StrategyReplicas, TpuReplicas
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights
-from estimator_kit.optimization.loss import forward
 from estimator_kit.run_dir.tensors import MOVING_AVERAGE
 from estimator_kit.transforms.base import Tensors
 
-if TYPE_CHECKING:
-    from estimator_kit.model_fns.base import Model
-
-RECIPE = "estimator_kit_recipe"
-"""The key of the `Recipe` in Estimator's `params`."""
 _MODES = tf.estimator.ModeKeys
 
 
-def estimator_spec(model: "Model", batch: Tensors, mode: str, params: dict[str, Any]) -> Any:
-    recipe: Recipe = params[RECIPE]
-    for_tpu = params.get("estimator_kit_tpu", False)
+def estimator_spec(model: Model, batch: Tensors, mode: str, recipe: Recipe, tpu_context: Any) -> Any:
+    """Builds the graph of one mode. `batch` holds the targets too."""
+    for_tpu = recipe.on_tpu_estimator
     if mode == _MODES.TRAIN:
-        variables, parts = _training(model, batch, recipe, for_tpu, params.get("context"))
+        variables, parts = _training(model, batch, recipe, for_tpu, tpu_context)
     else:
         variables, parts = _inference(model, batch, recipe, for_tpu, mode)
     if for_tpu:
@@ -35,18 +30,22 @@ def estimator_spec(model: "Model", batch: Tensors, mode: str, params: dict[str, 
     return tf.estimator.EstimatorSpec(mode, scaffold=_scaffold(variables), **parts)
 
 
-def _training(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, tpu: Any) -> tuple[dict, dict]:
+def _training(model: Model, batch: Tensors, recipe: Recipe, for_tpu: bool, tpu: Any) -> tuple[dict, dict]:
     replicas = TpuReplicas(tpu.num_replicas, batch[REPLICA][0]) if tpu else StrategyReplicas()
     compiled = tf.xla.experimental.jit_scope() if recipe.xla and not tpu else contextlib.nullcontext()
     with compiled:
         step = TrainStep(model, batch, recipe, replicas, static_shapes=for_tpu or recipe.xla)
     if for_tpu:
-        return step.saved, {"loss": step.loss, "train_op": step.op, "host_call": _summaries(step, *recipe.summaries)}
-    share = step.loss / replicas.count  # Estimator adds up the replicas' losses
-    return step.saved, {"loss": share, "train_op": step.op}
+        return step.saved, {
+            "loss": step.loss,
+            "train_op": step.op,
+            "host_call": _summaries(step, recipe.summary_dir, recipe.log_steps),
+        }
+    loss = step.loss / replicas.count  # Estimator adds up the replicas' losses
+    return step.saved, {"loss": loss, "train_op": step.op}
 
 
-def _inference(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, mode: str) -> tuple[dict, dict]:
+def _inference(model: Model, batch: Tensors, recipe: Recipe, for_tpu: bool, mode: str) -> tuple[dict, dict]:
     weights = Weights(restored=True)
     outputs = forward(model, Scope(weights, ForwardContext(static_shapes=for_tpu)), batch)
     suffix = "" if recipe.update.moving_average is None else MOVING_AVERAGE
@@ -54,20 +53,21 @@ def _inference(model: "Model", batch: Tensors, recipe: Recipe, for_tpu: bool, mo
     variables["global_step"] = tf1.train.get_or_create_global_step()
     if mode == _MODES.PREDICT:
         return variables, {"predictions": model.predictions(outputs)}
-    rows = scoring.rows_to_score(model, outputs, batch)
+    rows, new_scorer = scoring.rows_to_score(model, outputs, batch), recipe.new_scorer
+    assert new_scorer
     if not for_tpu:
-        loss, metric_ops = scoring.as_metric_ops(recipe.new_scorer(), rows)
+        loss, metric_ops = scoring.as_metric_ops(new_scorer(), rows)
         return variables, {"loss": loss, "eval_metric_ops": metric_ops}
 
     def on_host(**rows: tf.Tensor) -> dict[str, Any]:
-        loss, metric_ops = scoring.as_metric_ops(recipe.new_scorer(), rows)
+        loss, metric_ops = scoring.as_metric_ops(new_scorer(), rows)
         return metric_ops | {"exact_loss": tf1.metrics.mean(loss)}
 
     return variables, {"loss": scoring.batch_loss(rows), "eval_metrics": (on_host, rows)}
 
 
 def _summaries(step: TrainStep, folder: str, every: int) -> tuple[Any, Tensors]:
-    """A TPU takes many steps between two calls of a hook; this `host_call` logs those between."""
+    """Returns a `host_call` that logs the steps which a TPU takes between two calls of a hook."""
 
     def write(step: tf.Tensor, **scalars: tf.Tensor) -> list[tf.Operation]:
         number = tf.cast(step[0], tf.int64)

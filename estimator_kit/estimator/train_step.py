@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.config import patterns
 from estimator_kit.errors import UserError
 from estimator_kit.estimator.gradients import Objective
 from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.model_fns.base import Model
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.networks.scope import ForwardContext, Statistic, Weights, constant
 from estimator_kit.optimization.loss_scale import LossScale
@@ -16,9 +16,6 @@ from estimator_kit.optimization.optimizers import VariableUpdate, assign, move_t
 from estimator_kit.optimization.update import averaging_rate
 from estimator_kit.run_dir.tensors import MOVING_AVERAGE, TRAINING_STATE
 from estimator_kit.transforms.base import Tensors
-
-if TYPE_CHECKING:
-    from estimator_kit.model_fns.base import Model
 
 CONTROLS = ("estimator_kit", "controls")
 """The graph collection in which hooks find the `Controls`. A key that is no string stays out of meta graphs."""
@@ -40,7 +37,7 @@ class Controls:
 class TrainStep:
     """Builds the step; `op` runs it, `loss` is its loss, and `saved` is what a checkpoint holds."""
 
-    def __init__(self, model: "Model", batch: Tensors, recipe: Recipe, replicas: Replicas, static_shapes: bool) -> None:
+    def __init__(self, model: Model, batch: Tensors, recipe: Recipe, replicas: Replicas, static_shapes: bool) -> None:
         self._recipe, self._weights = recipe, Weights(recipe.seed)
         global_step = tf1.train.get_global_step()
         self._step = tf.identity(global_step)
@@ -57,7 +54,8 @@ class TrainStep:
         self._network = dict(self._weights.variables)
         trained = self._trained()
         averages = self._make_averages()
-        loaded = recipe.warm_start(self._network | {name + MOVING_AVERAGE: each for name, each in averages.items()})
+        initialized = self._network | {name + MOVING_AVERAGE: each for name, each in averages.items()}
+        loaded = recipe.warm_starter(initialized) if recipe.warm_starter else ()
 
         loss_scale = LossScale(self._state) if recipe.dtype == tf.float16 else None
         found = objective.gradients(trained, recipe.update.accumulate, loss_scale.value if loss_scale else None)

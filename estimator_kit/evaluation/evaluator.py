@@ -1,38 +1,79 @@
-"""Scores checkpoints in a graph and a session that are built once."""
+"""Scores checkpoints of a model class, reusing its graphs and sessions from one checkpoint to the next."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from estimator_kit.experiment.experiment import Experiment
-from estimator_kit.metrics.base import Section
-from estimator_kit.run_dir.directory import Checkpoint
-from estimator_kit.run_dir.records import EvalRecord
-
-
-class Scores(NamedTuple):
-    metrics: dict[str, float]
-    examples: int | None
-    details: list[Section]
+from estimator_kit.compat import tf
+from estimator_kit.evaluation.inference import Inference
+from estimator_kit.evaluation.scoring import InverseTransform, Scorer, Scores
+from estimator_kit.inputs.base import TRAIN
+from estimator_kit.inputs.datasets import Datasets
+from estimator_kit.inputs.loader import Loader
+from estimator_kit.inputs.source import Example, Source
+from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.model_fns.base import Model
 
 
 class Evaluator:
-    def __init__(self, experiment: Experiment) -> None:
-        self._experiment = experiment
+    """`group_size` is the batch on which a loss that compares examples is computed."""
 
-    def score(
-        self, checkpoint: Checkpoint, split: str | None = None, also: Sequence[Any] = ()
-    ) -> tuple[EvalRecord, list[Section]]:
-        """`also` lists further metrics to feed."""
-        experiment = self._experiment
-        split = split or experiment.config.evaluation.split
-        metrics, examples, details = self._scores(checkpoint.prefix, split, also)
-        note, limit = experiment.run.checkpoints.note(checkpoint.step), experiment.evaluation_limit
-        whole = len(experiment.data.splits.get(split, ()))
-        capped = bool(limit and (limit < whole or not whole))
-        return EvalRecord(
-            checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped
-        ), details
+    def __init__(self, model: Model, datasets: Datasets, group_size: int) -> None:
+        self.datasets, self.inverse_transform = datasets, InverseTransform(model, datasets.chain)
+        self._model, self._group_size = model, group_size
+        self._built: list[Inference] = []
 
-    def _scores(self, prefix: str, split: str, also: Sequence[Any]) -> Scores:
-        scorer = self._experiment.score(prefix, split, also)
-        return Scores(scorer.result(), scorer.examples, scorer.details())
+    def score(self, prefix: str, split: str, extra_metrics: Sequence[Metric] = ()) -> Scores:
+        """Feeds every example of a split through a checkpoint, into the model's metrics and any extra ones."""
+        loader, scorer = self.datasets.evaluation(split), self.new_scorer(split, lambda step: prefix, extra_metrics)
+        for batch, rows in self.inference(prefix, loader.specs).over(loader, self.datasets.eval_batch_size):
+            scorer.update(rows, [each.example for each in batch.values()])
+        return scorer.scores()
+
+    def new_scorer(self, split: str, prefix_of: Callable[[int], str], extra_metrics: Sequence[Metric] = ()) -> Scorer:
+        """Returns a scorer for one evaluation. `prefix_of` finds the checkpoint by the step that it holds."""
+
+        def example_at(index: int) -> Example:
+            return self.datasets.evaluation(split)[index].example
+
+        scorer = Scorer(self._model, self.inverse_transform, example_at, self._group_size, extra_metrics)
+        for metric in scorer.metrics:
+            metric.run = _ScoredRun(self, lambda: prefix_of(scorer.step))
+        return scorer
+
+    def inference(self, prefix: str, specs: dict[str, tf.TensorSpec], serving: bool = False) -> Inference:
+        """Returns a graph for such examples, with a checkpoint's weights. Known sizes make a faster one."""
+        for each in self._built:
+            if each.serving == serving and all(specs[name].is_subtype_of(spec) for name, spec in each.specs.items()):
+                break
+        else:
+            self._built.append(each := Inference(self._model, specs, serving))
+        each.restore(prefix)
+        return each
+
+
+@dataclass(frozen=True)
+class _ScoredRun:
+    """Implements `metrics.base.Run`."""
+
+    evaluator: Evaluator
+    prefix: Callable[[], str]
+
+    def training_examples(self) -> Iterator[Row]:
+        loader = self.evaluator.datasets.evaluation(TRAIN, capped=False)
+        return (loader[index].example for index in range(len(loader)))
+
+    def training_predictions(self) -> Iterator[tuple[Row, Row]]:
+        return self._over(self.evaluator.datasets.evaluation(TRAIN, capped=False))
+
+    def predictions(self, examples: Sequence[Row]) -> list[Row]:
+        datasets = self.evaluator.datasets
+        source = Source(list(map(str, range(len(examples)))), lambda index: dict(examples[index]))
+        pairs = self._over(datasets.load(source.map(datasets.encode), datasets.chain))
+        return [row for _, row in sorted(pairs, key=lambda pair: int(pair[0]["id"]))]
+
+    def _over(self, loader: Loader) -> Iterator[tuple[Row, Row]]:
+        inference = self.evaluator.inference(self.prefix(), loader.specs)
+        for batch, rows in inference.over(loader, self.evaluator.datasets.eval_batch_size):
+            yield from zip(
+                (each.example for each in batch.values()), self.evaluator.inverse_transform(rows), strict=True
+            )

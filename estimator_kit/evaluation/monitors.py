@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from estimator_kit.errors import UserError, suggest
-from estimator_kit.experiment.config import Config
-from estimator_kit.model_fns.base import Model
+from estimator_kit.evaluation.options import Evaluation
+from estimator_kit.optimization.learning_rate import Plateau
 from estimator_kit.run_dir.records import Monitor
 
 _LOWER = re.compile(r"(^|[_/])(loss|error|mse|mae|rmse|perplexity)($|[_/])")
@@ -18,14 +18,23 @@ class Monitors:
     plateau: Monitor
     early_stop: Monitor
 
+    @property
+    def names(self) -> set[str]:
+        return {self.best.name, self.plateau.name, self.early_stop.name}
 
-def find_monitors(config: Config, model: Model, evaluation_mode: str) -> Monitors:
-    evaluation, plateau = config.evaluation, config.learning_rate.plateau
-    known = {"loss": False} | {name: metric.higher_is_better for metric in model.metrics() for name in metric.names}
+    def require_in(self, metrics: dict[str, float]) -> None:
+        """Refuses an evaluation that lacks a monitored metric."""
+        for name in sorted(self.names - metrics.keys()):
+            raise UserError(f"monitor: the evaluation has no metric '{name}'. {suggest(name, metrics)}")
+
+
+def find_monitors(evaluation: Evaluation, plateau: Plateau | None, metrics: dict[str, bool] | None) -> Monitors:
+    """Resolves the three monitors. `metrics` tells whether more of each is better; None if only evaluating tells."""
+    known = {"loss": False} | (metrics or {})
 
     def monitor(key: str, name: str) -> Monitor:
-        if name not in known and not model.has_own_model_fn:
-            raise UserError(f"{key}: {model.name} has no metric '{name}'. {suggest(name, known)}")
+        if name not in known and metrics is not None:
+            raise UserError(f"{key}: the model has no metric '{name}'. {suggest(name, known)}")
         if name in evaluation.directions:
             return Monitor(name, evaluation.directions[name] == "higher")
         if name not in known and bool(_LOWER.search(name)) == bool(_HIGHER.search(name)):
@@ -34,10 +43,6 @@ def find_monitors(config: Config, model: Model, evaluation_mode: str) -> Monitor
             )
         return Monitor(name, known.get(name, bool(_HIGHER.search(name))))
 
-    if evaluation_mode == "none" and evaluation.early_stop:
-        raise UserError(
-            "evaluation.early_stop needs evaluations, and this run has none. Set evaluation.early_stop=null."
-        )
     best = monitor("evaluation.monitor", evaluation.monitor)
     return Monitors(
         best,

@@ -1,31 +1,36 @@
 """Exact evaluation: every example once, whatever the batch size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.host import host_function
 from estimator_kit.inputs.loader import Arrays
-from estimator_kit.inputs.pipeline import NUMBER
+from estimator_kit.inputs.pipeline import INDEX
 from estimator_kit.inputs.source import Example
-from estimator_kit.metrics.base import Gallery, Row, Section
+from estimator_kit.metrics.base import Gallery, Metric, Row, Section
 from estimator_kit.metrics.samples import Samples
-from estimator_kit.optimization.loss import loss_terms
+from estimator_kit.model_fns.base import Model, loss_terms
 from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors
-
-if TYPE_CHECKING:
-    from estimator_kit.model_fns.base import Model
 
 _PREDICTION, _TOTAL, _WEIGHT, _OUTPUT, _FIELD = "prediction/", "total/", "weight/", "output/", "field/"
 
 
-def rows_to_score(model: "Model", outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
-    """All that the host needs of a batch, each [batch, ...]."""
+class Scores(NamedTuple):
+    """The outcome of one evaluation."""
+
+    metrics: dict[str, float]
+    examples: int | None
+    details: list[Section]
+
+
+def rows_to_score(model: Model, outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
+    """Collects the tensors that a `Scorer` needs of a batch, each [batch, ...]."""
     rows = {
-        NUMBER: batch[NUMBER],
+        INDEX: batch[INDEX],
         INPUT_SIZES: batch[INPUT_SIZES],
         **_prefixed(_PREDICTION, model.predictions(outputs)),
     }
@@ -54,14 +59,14 @@ class _Watched(dict[str, Any]):
         return super().__getitem__(name)
 
 
-def _loss_rows(model: "Model", outputs: Any, batch: Tensors) -> Tensors:
+def _loss_rows(model: Model, outputs: Any, batch: Tensors) -> Tensors:
     terms = loss_terms(model, outputs, batch).items()
     return {_TOTAL + name: term.total for name, term in terms} | {_WEIGHT + name: term.weight for name, term in terms}
 
 
 def batch_loss(rows: Tensors) -> tf.Tensor:
-    """The loss of one batch without its padding, on the device; 0 if only the host can tell."""
-    real = tf.cast(rows[NUMBER] >= 0, tf.float32)
+    """Computes one batch's loss on the device, without its padding. It is 0 for a loss that compares examples."""
+    real = tf.cast(rows[INDEX] >= 0, tf.float32)
     terms = [
         tf.math.divide_no_nan(tf.reduce_sum(real * total), tf.reduce_sum(real * rows[_WEIGHT + name]))
         for name, total in _with_prefix(_TOTAL, rows).items()
@@ -72,7 +77,7 @@ def batch_loss(rows: Tensors) -> tf.Tensor:
 class InverseTransform:
     """Splits a batch into examples' predictions, each on its original image's pixels."""
 
-    def __init__(self, model: "Model", chain: Chain) -> None:
+    def __init__(self, model: Model, chain: Chain) -> None:
         self._pictures = model.pictures if chain.changes() else ()
         specs = {"picture": tf.TensorSpec([None] * 3), INPUT_SIZES: tf.TensorSpec([len(chain.transforms), 2], tf.int32)}
         if self._pictures:
@@ -80,11 +85,11 @@ class InverseTransform:
 
     def __call__(self, rows: Arrays) -> Iterator[Row]:
         predictions = _with_prefix(_PREDICTION, rows)
-        for place, frames in enumerate(rows[INPUT_SIZES]):
+        for row, frames in enumerate(rows[INPUT_SIZES]):
             yield {
-                name: self._undo({"picture": values[place], INPUT_SIZES: frames})
+                name: self._undo({"picture": values[row], INPUT_SIZES: frames})
                 if name in self._pictures
-                else values[place]
+                else values[row]
                 for name, values in predictions.items()
             }
 
@@ -96,33 +101,44 @@ class Scorer:
     """
 
     def __init__(
-        self, model: "Model", unframe: InverseTransform, example_at: Callable[[int], Example], group_size: int
+        self,
+        model: Model,
+        inverse_transform: InverseTransform,
+        example_at: Callable[[int], Example],
+        group_size: int,
+        extra_metrics: Sequence[Metric] = (),
     ) -> None:
-        self._model, self._unframe, self._example_at, self._group_size = model, unframe, example_at, group_size
-        self.metrics, self._samples = model.metrics(), Samples(model.facts.labels)
+        self._model, self._inverse_transform, self._example_at, self._group_size = (
+            model,
+            inverse_transform,
+            example_at,
+            group_size,
+        )
+        self.metrics, self._samples = [*model.metrics(), *extra_metrics], Samples(model.facts.labels)
         self._sums: dict[str, float] = defaultdict(float)
         self._outputs: dict[int, Arrays] = {}
         self._group_losses: Callable[[Arrays], Arrays] | None = None
         self.examples = 0
         self.step = 0
-        """Of the checkpoint, where Estimator has chosen it."""
+        """The checkpoint's step, which is set when `Estimator.evaluate` has chosen the checkpoint."""
 
     @property
     def metric_names(self) -> list[str]:
         return [name for metric in self.metrics for name in metric.names]
 
-    def update(self, rows: Arrays, example_at: Callable[[int], Example] | None = None) -> None:
-        real = rows[NUMBER] >= 0
+    def update(self, rows: Arrays, examples: Sequence[Example] = ()) -> None:
+        """Adds a batch's `rows_to_score`. Without its `examples`, they are looked up by index."""
+        real = rows[INDEX] >= 0
         rows = rows if real.all() else {name: values[real] for name, values in rows.items()}
         self._add_losses(rows, self._sums)
-        self.examples += len(rows[NUMBER])
-        for place, (number, prediction) in enumerate(zip(rows[NUMBER], self._unframe(rows), strict=True)):
-            example, decided = (example_at or self._example_at)(number), self._model.decide(prediction)
+        self.examples += len(rows[INDEX])
+        for row, (index, prediction) in enumerate(zip(rows[INDEX], self._inverse_transform(rows), strict=True)):
+            example, decided = examples[row] if examples else self._example_at(index), self._model.decide(prediction)
             for metric in (*self.metrics, self._samples):
                 metric.update(example, decided)
             if self._model.compares_examples:
                 kept = (name for name in rows if name.startswith((_OUTPUT, _FIELD)))
-                self._outputs[number] = {name: rows[name][place].copy() for name in kept}
+                self._outputs[index] = {name: rows[name][row].copy() for name in kept}
 
     def losses(self) -> dict[str, float]:
         sums = self._compare_in_groups() if self._outputs else self._sums
@@ -132,10 +148,11 @@ class Scorer:
     def result(self) -> dict[str, float]:
         return self.losses() | {name: value for metric in self.metrics for name, value in metric.result().items()}
 
-    def details(self) -> list[Section]:
-        own = [section for metric in self.metrics for section in metric.details()]
-        has_pictures = any(isinstance(each, Gallery) and each.pictures for each in own)
-        return own if has_pictures else own + self._samples.details()
+    def scores(self) -> Scores:
+        details = [section for metric in self.metrics for section in metric.details()]
+        if not any(isinstance(each, Gallery) and each.pictures for each in details):
+            details += self._samples.details()
+        return Scores(self.result(), self.examples, details)
 
     @staticmethod
     def _add_losses(rows: Arrays, sums: dict[str, float]) -> None:
@@ -144,7 +161,7 @@ class Scorer:
                 sums[name] += float(values.sum(dtype=np.float64))
 
     def _compare_in_groups(self) -> dict[str, float]:
-        outputs = [self._outputs[number] for number in sorted(self._outputs)]
+        outputs = [self._outputs[index] for index in sorted(self._outputs)]
         specs = {name: tf.TensorSpec([None, *value.shape], value.dtype) for name, value in outputs[0].items()}
 
         def losses(group: Tensors) -> Tensors:
@@ -155,12 +172,14 @@ class Scorer:
         sums: dict[str, float] = defaultdict(float)
         for start in range(0, len(outputs), self._group_size):
             group = outputs[start : start + self._group_size]
-            self._add_losses(self._group_losses({name: np.stack([row[name] for row in group]) for name in specs}), sums)
+            self._add_losses(
+                self._group_losses({name: np.stack([each[name] for each in group]) for name in specs}), sums
+            )
         return sums
 
 
 def as_metric_ops(scorer: Scorer, rows: Tensors) -> tuple[tf.Tensor, dict[str, tuple[tf.Tensor, tf.Tensor]]]:
-    """The loss and `eval_metric_ops` with which `Estimator.evaluate` reports what the scorer does.
+    """Returns the loss and `eval_metric_ops` with which `Estimator.evaluate` reports what the scorer does.
 
     Estimator takes the plain mean of the batches' losses. So each batch gives the amount that moves
     that mean to the exact loss so far.
@@ -179,7 +198,7 @@ def as_metric_ops(scorer: Scorer, rows: Tensors) -> tuple[tf.Tensor, dict[str, t
 
     loss = tf.reshape(tf.numpy_function(update, list(rows.values()), tf.float32), [])
     values = tf.numpy_function(results, [tf.convert_to_tensor(tf1.train.get_global_step())], tf.float32)
-    return loss, {name: (values[place], loss) for place, name in enumerate(scorer.metric_names)}
+    return loss, {name: (values[index], loss) for index, name in enumerate(scorer.metric_names)}
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:

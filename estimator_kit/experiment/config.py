@@ -1,76 +1,25 @@
-"""The keys of a config. Each registered class, `learning_rate` and `update` own theirs."""
+"""The top level of a config. Each section is defined beside the code that it controls."""
 
-from typing import Annotated, Any, Literal
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from estimator_kit.config import importing
-from estimator_kit.config.options import NonNegative, NonNegativeInt, Options, Positive, PositiveInt, as_list
-from estimator_kit.experiment.conflicts import TRAINING_SECTIONS, find_conflicts
-from estimator_kit.inputs.base import VALIDATION, Data
+from estimator_kit.config.options import NonNegativeInt, Options, Positive, PositiveInt, as_list
+from estimator_kit.errors import listing
+from estimator_kit.estimator.backend import Backend
+from estimator_kit.estimator.network_backend import NetworkBackend
+from estimator_kit.estimator.own_functions import FunctionBackend, InputFn, ModelFn
+from estimator_kit.evaluation.options import Evaluation
+from estimator_kit.inputs.base import Data
 from estimator_kit.model_fns.base import Model
 from estimator_kit.optimization.learning_rate import LearningRate
 from estimator_kit.optimization.optimizers import AdamW, Optimizer
 from estimator_kit.optimization.update import Update
 from estimator_kit.runtime.options import Runtime
-from estimator_kit.warm_start import WarmStart
-
-Direction = Literal["higher", "lower"]
-
-
-class Checkpointing(Options):
-    save_steps: PositiveInt | None = None
-    """Without any of the three intervals: at each evaluation, and every 600 seconds."""
-    save_epochs: Positive | None = None
-    save_seconds: Positive | None = None
-    keep: PositiveInt = 5
-    """The newest to keep, beside the best and those not yet scored."""
-    keep_every_hours: Positive | None = None
-    """Also keeps the first checkpoint of each such period."""
-    max_unscored: PositiveInt = 50
-    """If more than this wait for an evaluator, the oldest are dropped."""
-    warm_start: WarmStart | None = None
-
-
-class EarlyStop(Options):
-    monitor: str | None = None
-    """By default `evaluation.monitor`."""
-    patience: PositiveInt = 5
-    """The run stops after this many evaluations in a row without improvement."""
-    threshold: NonNegative = 0.0
-    """An improvement must be larger than this."""
-
-
-class Evaluation(Options):
-    mode: Literal["inline", "external", "none"] = "inline"
-    """`external` leaves the scoring to `evaluate --watch`."""
-    every_steps: PositiveInt | None = None
-    """By default `checkpoint.save_steps`, or a tenth of the run. The last step is always scored."""
-    every_epochs: Positive | None = None
-    at_start: bool = False
-    """Also scores step 0."""
-    split: str = VALIDATION
-    batch_size: PositiveInt | None = None
-    """By default the training's. It does not change the result."""
-    max_batches: PositiveInt | None = None
-    """Scores only this many batches, spread over the split. The output says so."""
-    monitor: str = "loss"
-    """The metric that picks the best checkpoint."""
-    directions: dict[str, Direction] = {}
-    """Whether more or less is better, for metrics of your own `model_fn`."""
-    early_stop: EarlyStop | None = None
-
-
-class Exporting(Options):
-    checkpoint: Literal["best", "latest", "every", "none"] = "best"
-    """Which checkpoints become modules."""
-
-
-class Hook(Options):
-    """A `SessionRunHook` class, or a function that returns a hook, and its arguments."""
-
-    function: importing.Reference
-    arguments: dict[str, Any] = {}
+from estimator_kit.training.options import Checkpointing, Exporting, Hook
 
 
 def _hook(value: Any) -> Any:
@@ -105,8 +54,49 @@ class Config(Options):
     """`SessionRunHook`s, each as `module:Class` or with arguments."""
 
     def conflicts(self) -> dict[str, str]:
-        return find_conflicts(self)
+        backend = backend_class(self.model, self.data)
+        checks = (self._training_conflicts(), self._transform_conflicts())
+        return dict(itertools.chain(*checks, backend.conflicts(self.model, self.data, self._is_set)))
 
     def plain(self, brief: bool = False) -> Any:
-        unused = TRAINING_SECTIONS if self.model.trains_itself else ()
+        unused = backend_class(self.model, self.data).unused_sections
         return {key: value for key, value in super().plain(brief).items() if key not in unused}
+
+    def _is_set(self, key: str) -> Any:
+        """Returns something true if a section is given, or if a dotted key has a value other than its default."""
+        section, _, name = key.rpartition(".")
+        owner = getattr(self, section) if section else self
+        value = getattr(owner, name)
+        if isinstance(value, Options):
+            return name in owner.model_fields_set
+        return value != type(owner).model_fields[name].default and (value or value is False)
+
+    def _training_conflicts(self) -> Iterator[tuple[str, str]]:
+        model = self.model
+        if self.train_steps is None and self.epochs is None:
+            yield "train_steps", "give train_steps or epochs."
+        if model.compares_examples and self.update.accumulate > 1:
+            reason = f"the loss of {model.name} compares a batch's examples, and accumulated batches would not meet."
+            yield "update.accumulate", f"{reason} Raise batch_size, over more replicas if need be."
+        if self.data.class_weights and not model.accepts.class_weights:
+            yield "data.class_weights", f"the losses of {model.name} use no class weights."
+
+    def _transform_conflicts(self) -> Iterator[tuple[str, str]]:
+        transforms, model, stacks = self.data.transforms, self.model, self.model.accepts.stacks
+        given = [each.name for each in transforms if each.stacks]
+        if stacks and (len(given) > 1 or next(iter(given), None) not in stacks):
+            wanted = " or ".join(f"one {name}" if name else "single images" for name in stacks)
+            yield "data.transforms", f"{model.name} needs {wanted} here, but got {listing(given)}."
+        if normalized := list(itertools.dropwhile(lambda each: not each.normalizes, transforms)):
+            first = normalized[0].name
+            if late := [each.name for each in normalized[1:] if each.reads_pixels]:
+                yield "data.transforms", f"{late[0]} needs pixels from 0 to 255: put it before {first}."
+            if getattr(getattr(model, "encoder", None), "normalization", "none") != "none":
+                yield "model.encoder.normalization", f"must be 'none' after {first}, or the input is normalised twice."
+            if not model.accepts.normalized_pixels:
+                yield "data.transforms", f"drop {first}: {model.name} takes raw pixels."
+
+
+def backend_class(model: Model, data: Data) -> type[Backend]:
+    """Chooses between the kit's own train step and a user's Estimator functions."""
+    return FunctionBackend if isinstance(model, ModelFn) or isinstance(data, InputFn) else NetworkBackend

@@ -1,70 +1,82 @@
-"""One trainer's hold on a run directory, from the checks before it to the marker after it."""
+"""The steps of a training job, which `jobs/train.py` takes in order."""
 
 import contextlib
-import dataclasses
 import logging
-import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing
-from estimator_kit.estimator import probe
-from estimator_kit.estimator.estimators import Built, build_estimator, make_estimator, rehearse
+from estimator_kit.estimator.probe import Probe
 from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.resuming import check_resume
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
-from estimator_kit.run_dir import recovery, tensors
+from estimator_kit.run_dir import recovery
 from estimator_kit.run_dir.lock import trainer_lock
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.signals import Signals
-from estimator_kit.runtime.strategy import Placement
-from estimator_kit.training.hook import Supervisor
-from estimator_kit.training.manager import Result, Steward
-from estimator_kit.training.resume import check_resume
+from estimator_kit.runtime.strategy import Placement, choose_strategy
+from estimator_kit.training import resume
+from estimator_kit.training.hook import Callbacks, Plan, TrainingHook
+from estimator_kit.training.manager import CheckpointManager
+from estimator_kit.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
 
-class Trainer:
-    """Nothing in the directory changes until the config, the data and the graph have proved sound.
+class Built(NamedTuple):
+    """The arguments of `tf.estimator.train_and_evaluate`."""
 
-    In a cluster, only the chief's trainer ever writes.
+    estimator: Any
+    train_spec: Any
+    eval_spec: Any
+
+
+class Trainer:
+    """Changes nothing in the run directory until the config, the data and the graph have proved sound.
+
+    In a cluster, every worker has one, and only the chief's writes.
     """
 
     def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.run = experiment, experiment.run
-        self.signals = Signals("Run the same command again to resume.")
-        self.steward = Steward(experiment)
-        self.cleanup = contextlib.ExitStack()
-        self.result: Result | None = None
-        self.steps_left: int | None = experiment.timeline.total_steps
-        """None if there is no need for a training session."""
-        self._is_chief = experiment.cluster.is_chief
+        self.experiment, self.run, self.is_chief = experiment, experiment.run, experiment.cluster.is_chief
+        self.is_edited = False
+        """Whether the config, the code or the data differ from what the run has saved."""
+        self._strategy = choose_strategy(experiment.config.runtime, experiment.cluster)
+        self._signals, self._cleanup = Signals("Run the same command again to resume."), contextlib.ExitStack()
         self._log_file: LogFile | None = None
-        self._starter: WarmStarter | None = None
+        self._warm_starter: WarmStarter | None = None
+        self._probe: Probe | None = None
         self._step: int | None = None
-        self._edited = False
-        self._probe: dict[str, Any] | None = None
-        _ = experiment.monitors, experiment.strategy  # both check the config
+        if experiment.evaluation_mode == "none" and experiment.rules.early_stop:
+            raise UserError(
+                "evaluation.early_stop needs evaluations, and this run has none. Set evaluation.early_stop=null."
+            )
 
-    def hold(self) -> None:
-        """Takes the lock and the signals until `cleanup` closes."""
+    @cached_property
+    def checkpoints(self) -> CheckpointManager:
+        return self.experiment.checkpoint_manager()
+
+    def lock(self) -> contextlib.ExitStack:
+        """Acquires the run's lock, handles signals and collects the log, until the returned stack is closed."""
         if self._log_file is None:
-            if self._is_chief:
+            if self.is_chief:
                 self.run.require_own()
-                self.run.require_lock = self.cleanup.enter_context(trainer_lock(self.run.path))
-                self.cleanup.callback(setattr, self.run, "require_lock", lambda: None)
-                self.cleanup.callback(lambda: self.steward.close())
-            self.cleanup.enter_context(self.signals.handled())
-            self._log_file = self.cleanup.enter_context(LogFile(self.run.require_lock).collecting())
-            self.cleanup.callback(setattr, self, "_log_file", None)
+                self.run.require_lock = self._cleanup.enter_context(trainer_lock(self.run.path))
+                self._cleanup.callback(setattr, self.run, "require_lock", lambda: None)
+            self._cleanup.enter_context(self._signals.handled())
+            self._log_file = self._cleanup.enter_context(LogFile(self.run.require_lock).collecting())
+            self._cleanup.callback(setattr, self, "_log_file", None)
+        return self._cleanup
 
-    def start_afresh(self) -> None:
-        """Moves an old run aside, once the new one has shown that it can start."""
-        if not self._is_chief:
+    def move_old_run_aside(self) -> None:
+        """Does what `--fresh` asks, once the new run has shown that its data loads and its graph builds."""
+        if not self.is_chief:
             self.experiment.cluster.wait_for_chief()
             return
         warm_start = self.experiment.config.checkpoint.warm_start
@@ -73,124 +85,138 @@ class Trainer:
                 f"--fresh would move the warm start's source out of {self.run.path}. Choose another --model_dir."
             )
         if self.run.checkpoints.steps():
-            self._rehearse()
+            self.build()
+            backend = self.experiment.backend
+            backend.build_training_graph(replace(backend.recipe, warm_starter=self._warm_starter))
         if moved := self.run.move_aside():
             log.info("Moved the old run to %s.", moved)
-        self.steward = Steward(self.experiment)
 
-    def resume(self) -> None:
-        """Checks the config against what the directory holds, and repairs what a kill has left."""
-        run = self.run
+    def recover(self) -> int | None:
+        """Checks that the run may go on, and repairs what a kill has left. Returns the steps left, or None if done."""
+        experiment, run, monitors = self.experiment, self.run, self.experiment.rules.monitors
         self._step, damaged = recovery.find_resume_step(run)
-        self._probe = self.experiment.probe()
+        self._probe = experiment.backend.probe()
+        left: int | None = experiment.timeline.total_steps
         if self._step is not None:
-            self._edited = check_resume(self.experiment, self.steward, self._probe, self._step)
-            if self._is_chief:
-                self._edited |= self._check_scores()
-            left = self.experiment.timeline.total_steps - self._step
-            finished = run.is_done() and not damaged and (not self._edited or self.steward.verdict().stop)
-            self.steps_left = None if finished or left <= 0 else left
-        if self._is_chief:
+            is_new_code = run.manifest().get("code") != experiment.code_digest()
+            self.is_edited = check_resume(experiment, self._probe, self._step) or is_new_code
+            has_scores = resume.has_scores(run, monitors.names)
+            stop = has_scores and experiment.rules.decide(run.eval_records()).stop
+            is_done = run.is_done() and not damaged and (stop or not self.is_edited)
+            left = None if is_done else experiment.timeline.total_steps - self._step or None
+            if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not has_scores):
+                resume.refresh_scores(run, monitors, experiment.evaluate)
+        if self.is_chief:
             recovery.recover(run, self._step, damaged)
+        return left
 
-    def _check_scores(self) -> bool:
-        """Scores the best checkpoint again if the code has changed. Old scores that no longer hold are set aside."""
-        run, experiment = self.run, self.experiment
-        names = {monitor.name for monitor in vars(experiment.monitors).values()}
-        are_complete = all(names <= record.metrics.keys() for record in run.eval_records())
-        if are_complete and run.manifest().get("code") == probe.code_digest(experiment.config):
-            return False
-        if (
-            experiment.evaluation_mode == "none"
-            or not (old := run.best())
-            or tensors.damage(run.checkpoints.prefix(old.step))
-        ):
-            return True
-        new, _ = self.steward.evaluator.score(run.checkpoint(old.step))
-        self.steward.require_monitored(new)
-        if are_complete and all(math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names):
-            run.write_record(
-                dataclasses.replace(old, metrics=new.metrics | {name: old.metrics[name] for name in names})
-            )
-            return True
-        aside = recovery.set_aside(run, [*run.steps_in("evals").values(), *run.steps_in("details").values()])
-        log.warning(
-            "The code now measures %s differently, so the kept checkpoints are scored again. Old records: %s.",
-            listing(sorted(names)),
-            aside,
-        )
-        run.mark_done(False)
-        self.steward = Steward(experiment)
-        return True
-
-    def build(self, hooks: Sequence[Any] = (), release_at_end: bool = False) -> Built:
-        """Makes the Estimator, and reads the data so that a bad file is found now."""
-        experiment, warm_start = self.experiment, self.experiment.config.checkpoint.warm_start
+    def build(self, hooks: Sequence[Any] = ()) -> Built:
+        """Makes the Estimator and its specs, and loads the data so that a bad file is found now."""
+        experiment, config, backend = self.experiment, self.experiment.config, self.experiment.backend
+        split, intervals, runtime = config.evaluation.split, experiment.intervals, config.runtime
         hardware.reuse_freed_memory()
-        self._starter = WarmStarter(experiment.warm_start_plan) if warm_start and self._step is None else None
-        built = build_estimator(experiment, [*hooks, Supervisor(self, release_at_end)], self._starter)
-        if experiment.data.splits:
-            experiment.loaders.training()
-            if experiment.evaluation_mode == "inline" and self._is_chief:
-                experiment.loaders.scored(experiment.config.evaluation.split)
+        is_warm = config.checkpoint.warm_start and self._step is None
+        self._warm_starter = WarmStarter(experiment.warm_start_plan) if is_warm else None
+        recipe = replace(
+            backend.recipe,
+            warm_starter=self._warm_starter,
+            new_scorer=lambda: backend.evaluator.new_scorer(split, self.run.checkpoints.prefix),
+        )
+        tpu_name, pauses = (
+            runtime.tpu.name if runtime.use_tpu else None,
+            (intervals.save_steps, intervals.evaluate_steps),
+        )
+        placement = Placement(self._strategy, tpu_name, pauses, config.checkpoint.keep)
+        self._hook = self._training_hook()
+        hooks = [*(each.build() for each in config.hooks), self._hook, *hooks]
+        steps = max(1, experiment.timeline.total_steps)  # Estimator refuses 0; the hook stops such a run
+        built = Built(
+            backend.estimator(self.run.path, placement, recipe),
+            tf.estimator.TrainSpec(backend.train_input(), steps, hooks),
+            tf.estimator.EvalSpec(*backend.eval_input(split, placement), start_delay_secs=0, throttle_secs=0),
+        )
+        backend.preload([split] if experiment.evaluation_mode == "inline" and self.is_chief else [])
         return built
 
-    def train(self, hooks: Sequence[Any] = ()) -> None:
-        built = estimator, train_spec, _ = self.build(hooks)
-        cluster, supervisor = self.experiment.cluster, train_spec.hooks[-1]
+    def train(self, built: Built) -> None:
+        """Runs Estimator's training loop, alone or as one worker of a cluster."""
+        cluster, spec, timeout = (
+            self.experiment.cluster,
+            built.train_spec,
+            self.experiment.config.runtime.peer_timeout_seconds,
+        )
         try:
-            if self.experiment.strategy != "multi_worker":
-                estimator.train(train_spec.input_fn, list(train_spec.hooks), max_steps=train_spec.max_steps)
+            if self._strategy != "multi_worker":
+                built.estimator.train(spec.input_fn, list(spec.hooks), max_steps=spec.max_steps)
                 return
-            if not self._is_chief:
+            if not self.is_chief:
                 cluster.wait_for_chief()
-            timeout = self.experiment.config.runtime.peer_timeout_seconds
-            with cluster.watched(timeout, lambda: supervisor.ended, supervisor.lost_session), tf.Graph().as_default():
+            with cluster.watched(timeout, lambda: self._hook.ended, self._hook.lost_session), tf.Graph().as_default():
                 tf.estimator.train_and_evaluate(*built)
         except tf.errors.OpError as error:
-            raise self.experiment.loaders.failure() or error from None
+            raise self.experiment.datasets.failure() or error from None
 
-    def take_directory(self) -> None:
-        """The first writes: called once the graph is built."""
-        self.hold()
-        if not self._is_chief:
+    def score_pending(self) -> None:
+        """Scores the checkpoints that are due, unless an evaluator job does that."""
+        if self.experiment.evaluation_mode == "inline":
+            self.checkpoints.score_pending()
+
+    def save_config(self) -> None:
+        self.experiment.save(self._probe)
+
+    def _training_hook(self) -> TrainingHook:
+        experiment, config, run = self.experiment, self.experiment.config, self.run
+        plan = Plan(
+            experiment.timeline.total_steps,
+            experiment.intervals,
+            save_step_0=config.evaluation.at_start or config.checkpoint.warm_start is not None,
+            score_step_0=config.evaluation.at_start,
+            has_evaluator_job=experiment.evaluation_mode == "external",
+        )
+        settings, log_steps = config.plain(brief=True), experiment.intervals.log_steps
+        callbacks = Callbacks(
+            make_graph=lambda: experiment.backend.graph_class(several_workers=self._strategy == "multi_worker"),
+            begin=self._begin,
+            input_error=experiment.datasets.read_ahead.error_after,
+            start_progress=lambda step: Progress(
+                run.path, experiment.timeline, settings, log_steps, step, self._cleanup
+            ),
+            evaluate=self.score_pending,
+            decide=lambda: self.checkpoints.decide(),
+            prune=lambda: self.checkpoints.prune(),
+        )
+        return TrainingHook(run, self.is_chief, plan, self._signals, callbacks)
+
+    def _begin(self) -> None:
+        """Makes the first writes to the run directory, and logs what is about to be trained."""
+        self.lock()
+        if not self.is_chief:
             return
-        experiment = self.experiment
+        experiment, facts = self.experiment, self.experiment.model.facts
+        self._cleanup.callback(self.checkpoints.close)
         self.run.mark_done(False)
-        experiment.describe(self._probe)
-        self.cleanup.enter_context(experiment.cluster.announced())
-        log.info("%s", experiment.headline())
+        self.save_config()
+        self._cleanup.enter_context(experiment.cluster.announced())
+        where = "" if self._strategy == "single" else f" ({self._strategy})"
+        counts = [f"{count:,} in '{split}'" for split, count in facts.counts.items() if count]
+        data = (f" Examples: {listing(counts)}." if counts else "") + (
+            f" Classes: {listing(facts.labels, 10)}." if facts.labels else ""
+        )
+        log.info(
+            "Training %s%s for %s steps.%s",
+            experiment.backend.describe(),
+            where,
+            f"{experiment.timeline.total_steps:,}",
+            data,
+        )
         log.info(
             "Run directory: %s%s", self.run.path, "" if self._step is None else f" (resuming at step {self._step})"
         )
-        if self._starter and self._starter.plan:
-            files.write_json(self.run / "warm_start.json", self._starter.plan.report())
-            log.info("%s", warm_starts.describe(self._starter.plan.report()))
+        if self._warm_starter and self._warm_starter.plan:
+            files.write_json(self.run / "warm_start.json", report := self._warm_starter.plan.report())
+            log.info("%s", warm_starts.describe(report))
         if experiment.evaluation_mode == "none":
-            idle = ", so learning_rate.plateau never acts" if experiment.config.learning_rate.plateau else ""
+            idle = ", so learning_rate.plateau never acts" if experiment.rules.plateau else ""
             log.warning("This run evaluates nothing%s. Its result is the last checkpoint.", idle)
         assert self._log_file
         self._log_file.open(self.run / "train.log")
-
-    def finish(self) -> Result:
-        """Scores and exports whatever is still owed, and marks the run done."""
-        run, mode = self.run, self.experiment.evaluation_mode
-        if not self._is_chief:
-            return Result(run.checkpoints.steps()[-1], last_step=run.checkpoints.steps()[-1])
-        if self._edited:
-            self.experiment.describe(self._probe)
-        if mode != "none":
-            run.checkpoints.schedule(run.checkpoints.steps()[-1])
-        if mode == "inline":
-            self.steward.score_backlog()
-        self.steward.prune()
-        self.result = self.steward.result()
-        if self._edited or not run.is_done():
-            self.steward.write_report()
-            run.mark_done()
-        return self.result
-
-    def _rehearse(self) -> None:
-        train_spec = self.build().train_spec
-        estimator = make_estimator(self.experiment, self.run.path, Placement(), self.experiment.recipe(), self._starter)
-        rehearse(estimator, train_spec.input_fn)

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from estimator_kit.compat import tf
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.inputs.datasets import Datasets
 from estimator_kit.inputs.loader import transformed_specs
-from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.base import Model, forward
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights
-from estimator_kit.optimization.loss import forward
 from estimator_kit.optimization.optimizers import move_towards
 from estimator_kit.run_dir import tensors
 from estimator_kit.transforms.base import INPUT_SIZES, Tensors
@@ -18,22 +17,28 @@ from estimator_kit.transforms.base import INPUT_SIZES, Tensors
 class Serving:
     """Traces the model once; `load` then gives it any checkpoint's weights. For eager mode."""
 
-    def __init__(self, experiment: Experiment, model: Model) -> None:
-        self.model, self._chain, self._weights = model, experiment.export_chain, Weights(restored=True)
-        self._front = experiment.extractor.front if experiment.extractor else None
+    def __init__(self, model: Model, datasets: Datasets) -> None:
+        self.model, self._spec, self._datasets, self._weights = (
+            model,
+            model.export_spec(),
+            datasets,
+            Weights(restored=True),
+        )
+        self.chain = datasets.chain.unstacked() if self._spec.single_images else datasets.chain
+        self._trackables = datasets.trackables()
         traced = {fields: self._trace(fields, training=False) for fields in dict.fromkeys(model.signatures().values())}
         self.signatures = {name: traced[fields] for name, fields in model.signatures().items()}
 
     def load(self, prefix: str) -> None:
-        for name, value in tensors.weights_for(self._weights.variables, prefix, self.model.unexported).items():
+        for name, value in tensors.weights_for(self._weights.variables, prefix, self._spec.unused_variables).items():
             self._weights.variables[name].assign(value)
 
     def variable_names(self) -> list[str]:
-        """In the order of the module's `variables`."""
+        """Returns the names in the order of the module's `variables`."""
         return list(self._weights.variables)
 
     def module(self) -> Any:
-        """An object that follows TF-Hub's conventions for reusable SavedModels."""
+        """Returns an object that follows TF-Hub's conventions for reusable SavedModels."""
         fields = self.model.signatures()["serving_default"]
         by_mode = {False: self.signatures["serving_default"], True: self._trace(fields, training=True)}
 
@@ -43,7 +48,7 @@ class Serving:
             return by_mode[training](**{name: tf.cast(named[name], spec.dtype) for name, spec in specs.items()})
 
         specs = self._specs(fields)
-        forms = [specs] if fields[1:] else list(specs.values())
+        forms = [specs] if len(fields) > 1 else list(specs.values())
         if fields == ("image",):
             forms.append(tf.TensorSpec(specs["image"].shape, tf.uint8))
         for form in forms:
@@ -54,8 +59,8 @@ class Serving:
         module.variables = list(self._weights.variables.values())
         module.trainable_variables = list(self._weights.trainable().values())
         module.regularization_losses = []
-        if self._front:
-            module.front = self._front.tracked
+        for name, trackable in self._trackables.items():
+            setattr(module, name, trackable)
         return module
 
     def _specs(self, fields: tuple[str, ...]) -> dict[str, tf.TensorSpec]:
@@ -69,9 +74,9 @@ class Serving:
         return tf.function(serve, autograph=False).get_concrete_function(**self._specs(fields))
 
     def _forward(self, inputs: Tensors, training: bool) -> Tensors:
-        model, chain = self.model, self._chain
+        model, chain = self.model, self.chain
         batch = _each(chain.apply, inputs) if chain.changes() else inputs
-        batch = self._front(batch) if self._front else batch
+        batch = self._datasets.network_inputs(batch)
         run = ForwardContext(training=training, serving=True)
         if training:
             seeds = tf.random.uniform(tf.shape(next(iter(inputs.values())))[:1], -(2**31), 2**31 - 1, tf.int32)
@@ -84,7 +89,7 @@ class Serving:
             predictions[name] = _each(lambda row: {"whole": chain.undo(row["picture"], row[INPUT_SIZES])}, rows)[
                 "whole"
             ]
-        return model.served(predictions)
+        return self._spec.outputs(predictions)
 
 
 def _each(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:

@@ -1,6 +1,5 @@
 """The base of data classes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -39,7 +38,3 @@ class Data(Component):
     def open(self, path: str, facts: Facts) -> Source:
         """New examples to predict for, which need no labels."""
         raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")
-
-    def input_functions(self) -> dict[str, Callable[..., Any]]:
-        """Estimator input functions by split, for data that bypasses the kit's pipeline."""
-        return {}

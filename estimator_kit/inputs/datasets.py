@@ -1,80 +1,119 @@
-"""An experiment's splits as loaders. Each is read when first asked for, and all share one memory budget."""
+"""A run's splits as the network sees them: encoded, transformed, and cached within one memory budget."""
 
-from typing import TYPE_CHECKING
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from estimator_kit.compat import tf
-from estimator_kit.errors import KitError
-from estimator_kit.inputs import facts
-from estimator_kit.inputs.base import TRAIN
-from estimator_kit.inputs.loader import Loader, spread
-from estimator_kit.inputs.pipeline import ReadAhead
-from estimator_kit.inputs.source import Source
-from estimator_kit.model_fns.linear_eval import features
-from estimator_kit.runtime import hardware
-from estimator_kit.transforms.base import Chain
+from estimator_kit.errors import KitError, UserError, listing, suggest
+from estimator_kit.inputs import pipeline, repair
+from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.loader import Arrays, Loader
+from estimator_kit.inputs.source import Example, Facts, Source, fingerprints, spread
+from estimator_kit.transforms.base import Chain, Tensors
 
-if TYPE_CHECKING:
-    from estimator_kit.experiment.experiment import Experiment
+log = logging.getLogger(__name__)
 
 
-class Loaders:
-    def __init__(self, experiment: "Experiment") -> None:
-        self._experiment = experiment
-        self.ahead = ReadAhead()
-        self._loaders: dict[tuple[str, str], Loader] = {}
+@dataclass
+class Datasets:
+    """Reads each split when it is first asked for, so that an export needs no data."""
+
+    prepare: Callable[[], Prepared]
+    """Lists the splits. It must cache its result."""
+    encode: Callable[[Example], Example]
+    facts: Facts
+    chain: Chain
+    cache_bytes: float
+    eval_batch_size: int
+    eval_limit: int | None
+    """The most examples that an evaluation scores."""
+    read_ahead: pipeline.ReadAhead = field(default_factory=pipeline.ReadAhead)
+    loaders: dict[tuple[str, str], Loader] = field(default_factory=dict)
+
+    def source(self, split: str) -> Source:
+        """Returns a split's encoded examples."""
+        data = self.prepare()
+        if split not in data.splits:
+            raise UserError(f"The data has no split '{split}'. {suggest(split, self.facts.counts | data.splits)}")
+        if data.labels != self.facts.labels:
+            raise UserError(
+                f"The data's classes are {listing(data.labels)}, but the run's are {listing(self.facts.labels)}."
+            )
+        return data.splits[split].map(self.encode)
 
     def training(self) -> Loader:
-        """Through the transforms up to the first random one; or, for a model that caches them, as features."""
-        experiment = self._experiment
-        if experiment.model.caches_features:
-            return self._whole(TRAIN)
-        if ("training", TRAIN) not in self._loaders:
-            loader = Loader(experiment.source(TRAIN), experiment.chain.split()[0], experiment.facts.specs(), False)
-            loader.cache_within(self._budget())
-            self._loaders["training", TRAIN] = loader
-        return self._loaders["training", TRAIN]
+        """Returns the training split, through the transforms before the first random one."""
+        if ("training", TRAIN) not in self.loaders:
+            loader = Loader(self.source(TRAIN), self.chain.split()[0], self.facts.specs(), keep_examples=False)
+            loader.cache_within(self.free_bytes())
+            self.loaders["training", TRAIN] = loader
+        return self.loaders["training", TRAIN]
 
-    def scored(self, split: str) -> Loader:
-        """As evaluation sees it. Under a cap, that is examples spread evenly over the split."""
-        source, limit = self._experiment.source(split), self._experiment.evaluation_limit
-        if not limit or limit >= len(source):
-            return self._whole(split)
-        if ("capped", split) not in self._loaders:
-            self._loaders["capped", split] = self._deterministic(source.take(spread(len(source), limit)))
-        return self._loaders["capped", split]
+    def training_batches(self, stream: pipeline.Stream) -> tf.data.Dataset:
+        """Returns the endless, augmented training input."""
+        loader = self.training()
+        read_ahead = None if loader.cached_bytes else self.read_ahead
+        return pipeline.training_batches(loader, self.chain.split()[1], stream, read_ahead)
 
-    def whole_training_split(self) -> Loader:
-        """As evaluation would see it."""
-        return self._whole(TRAIN)
+    def evaluation(self, split: str, capped: bool = True) -> Loader:
+        """Returns a split through the fixed form of all transforms. A cap takes evenly spread examples."""
+        source, limit = self.source(split), self.eval_limit
+        is_cut = capped and limit is not None and limit < len(source)
+        if (key := ("capped" if is_cut else "whole", split)) not in self.loaders:
+            loader = self.load(source.take(spread(len(source), limit or 0)) if is_cut else source, self.chain, split)
+            loader.cache_within(self.free_bytes())
+            self.loaders[key] = loader
+        return self.loaders[key]
+
+    def load(self, source: Source, chain: Chain, split: str | None = None) -> Loader:
+        """Returns a loader of what the network reads for a source, which may be a `split` or part of one."""
+        return Loader(source, chain, self.facts.specs(), keep_examples=True)
+
+    def dummy_batch(self, size: int, chain: Chain) -> Arrays:
+        """Returns what the network reads for the first few dummy examples."""
+        loader = self.load(Source([""] * size, self.facts.dummy_example), chain)
+        return loader.stack(loader[index] for index in range(size))
+
+    def network_inputs(self, batch: Tensors) -> Tensors:
+        """Does in an export's graph whatever `load` does after the transforms."""
+        return batch
+
+    def trackables(self) -> dict[str, Any]:
+        """Returns the objects that an export must hold for `network_inputs`."""
+        return {}
+
+    def free_bytes(self) -> float:
+        return self.cache_bytes - sum(loader.cached_bytes for loader in self.loaders.values())
 
     def failure(self) -> KitError | None:
-        """The bad file that stopped an input pipeline, if one did."""
-        return next(filter(None, (loader.failure for loader in self._loaders.values())), None)
+        """Returns the error that stopped an input pipeline, which TensorFlow reports in its own words."""
+        return next(filter(None, (loader.failure for loader in self.loaders.values())), None)
 
-    def _whole(self, split: str) -> Loader:
-        if ("whole", split) not in self._loaders:
-            self._loaders["whole", split] = self._deterministic(self._experiment.source(split))
-        return self._loaders["whole", split]
+    def is_unchanged(self, split: str, repair_file: str) -> bool:
+        """Whether a split holds what it held when the run began, apart from the repair of a bad file."""
+        splits, saved = self.prepare().splits, self.facts.fingerprints
+        if split not in saved or split not in splits:
+            return True
+        is_same = fingerprints({split: splits[split]})[split] == saved[split]
+        return is_same or repair.is_repair(repair_file, splits, saved)
 
-    def _deterministic(self, source: Source) -> Loader:
-        experiment, model = self._experiment, self._experiment.model
-        loader = Loader(source, experiment.chain, experiment.facts.specs(), keep_examples=True)
-        if extractor := experiment.extractor:
-
-            def file() -> str:
-                data = experiment.config.data.plain(), facts.digests({"": source})
-                return features.cache_file(extractor.front.fingerprint, model.plain(), experiment.chain, data)
-
-            specs = {name: tf.TensorSpec([width]) for name, width in extractor.widths.items()}
-            specs |= {name: loader.specs[name] for name in model.targets}
-            computed = features.feature_source(
-                loader, extractor, model.targets, experiment.evaluation_batch_size, self._budget(), file
-            )
-            loader = Loader(computed, Chain([]), specs, keep_examples=True)
-        loader.cache_within(self._budget())
-        return loader
-
-    def _budget(self) -> float:
-        gigabytes = self._experiment.config.runtime.cache_gigabytes
-        whole = hardware.cache_budget() if gigabytes is None else gigabytes * 2**30
-        return whole - sum(loader.cached_bytes for loader in self._loaders.values())
+    def changes_since(self, saved: Facts, repair_file: str) -> list[str]:
+        """Describes how the data differs from that of a run with the `saved` facts."""
+        facts = self.facts
+        if facts.labels != saved.labels:
+            return [f"data: the classes were {listing(saved.labels)} and are now {listing(facts.labels)}"]
+        for name, old in saved.fields.items():
+            if facts.fields.get(name, old).dtype != old.dtype:
+                return [f"data: '{name}' was read as {old.dtype}, and is {facts.fields[name].dtype}"]
+        changes = [
+            f"data: the files of the split '{split}' have changed "
+            f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
+            for split in saved.fingerprints | facts.fingerprints
+            if saved.fingerprints.get(split) != facts.fingerprints.get(split)
+        ]
+        if changes and repair.is_repair(repair_file, self.prepare().splits, saved.fingerprints):
+            log.info("The bad example that stopped the run has been repaired or removed.")
+            return []
+        return changes

@@ -15,7 +15,7 @@ from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
 from estimator_kit.errors import KitError, UserError
-from estimator_kit.inputs.source import Example, Source
+from estimator_kit.inputs.source import Example, Source, spread
 from estimator_kit.transforms.base import INPUT_SIZES, Chain
 
 T = TypeVar("T")
@@ -156,11 +156,6 @@ def transformed_specs(function: Callable[..., Any], specs: dict[str, tf.TensorSp
     with tf.Graph().as_default():
         example = function({name: tf.compat.v1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()})
         return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in example.items()}
-
-
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` numbers spread evenly below `count`."""
-    return sorted({place * count // most for place in range(most)})
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:

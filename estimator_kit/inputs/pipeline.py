@@ -21,7 +21,7 @@ from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
 from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors, fold_in
 
-SEED, NUMBER, REPLICA = "example_seed", "example_number", "replica"
+SEED, INDEX, REPLICA = "example_seed", "example_number", "replica"
 """Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
 _PATIENCE_SECONDS = 600.0
 
@@ -145,7 +145,7 @@ def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data
         for batch in itertools.chain(loader.batches(size), [{}] * (padded_to - math.ceil(len(loader) / size))):
             missing = size - len(batch) if padded else 0
             rows = [*batch.values(), *([loader[0]] * missing if missing else ())]
-            yield loader.stack(rows) | {NUMBER: np.array([*batch, *[-1] * missing], np.int32)}
+            yield loader.stack(rows) | {INDEX: np.array([*batch, *[-1] * missing], np.int32)}
 
     return tf.data.Dataset.from_generator(
         generate, output_signature=batch_specs(loader.specs, size if padded else None)
@@ -153,5 +153,5 @@ def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data
 
 
 def batch_specs(specs: dict[str, tf.TensorSpec], size: int | None = None) -> dict[str, tf.TensorSpec]:
-    numbered = specs | {NUMBER: tf.TensorSpec([], tf.int32)}
+    numbered = specs | {INDEX: tf.TensorSpec([], tf.int32)}
     return {name: tf.TensorSpec([size, *spec.shape], spec.dtype) for name, spec in numbered.items()}

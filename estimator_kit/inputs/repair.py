@@ -1,48 +1,31 @@
 """Lets a run that stopped on a bad file resume once that file has been replaced or removed, and nothing else."""
 
-import contextlib
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 from estimator_kit import files
-from estimator_kit.errors import UserError
 from estimator_kit.inputs.loader import BadExample
 from estimator_kit.inputs.source import HASHED_BYTES, HASHED_FILES, Source
-from estimator_kit.run_dir.directory import RunDir
 
-_FILE = "repair.json"
 _TABLES = (".csv", ".tsv", ".txt", ".json")
 
 
-@contextlib.contextmanager
-def noting_bad_examples(run: RunDir, splits: dict[str, Source]) -> Iterator[None]:
-    """Prepares the run for a repair if the block stops on a bad example."""
-    try:
-        yield
-    except BadExample as error:
-        if not (run.exists() and run.checkpoints.steps()):
-            raise
-        _note(run, splits, error)
-        raise UserError(f"{error} After that repair alone, run the same command again to go on.") from None
-
-
-def _note(run: RunDir, splits: dict[str, Source], error: BadExample) -> None:
-    """Records the state of the data, apart from the example and the files that the error names."""
+def note_bad_example(path: str, splits: dict[str, Source], fingerprints: dict[str, str], error: BadExample) -> None:
+    """Writes down the state of the data, apart from the example and the files that the error names."""
     paths = _paths(splits)
-    bad = [name for name, path in paths.items() if path in str(error)]
+    bad = [name for name, file in paths.items() if file in str(error)]
     stride = 1 + len(paths) // HASHED_FILES
     note = {"id": error.example_id, "bad": bad, "stride": stride, "bytes": HASHED_BYTES * stride // max(1, len(paths))}
     note |= {"ids": _other_ids(splits, note), "files": _states(paths, note)}
-    files.write_json(run / _FILE, note | {"fingerprints": run.manifest()["facts"]["fingerprints"]})
+    files.write_json(path, note | {"fingerprints": fingerprints})
 
 
-def is_repair(run: RunDir, splits: dict[str, Source]) -> bool:
+def is_repair(path: str, splits: dict[str, Source], fingerprints: dict[str, str]) -> bool:
     """Whether the data differs from the run's only by the repair of the bad example that stopped it."""
-    note = files.read_mapping(run / _FILE)
-    if note.get("fingerprints") != run.manifest()["facts"]["fingerprints"] or _other_ids(splits, note) != note["ids"]:
+    note = files.read_mapping(path)
+    if note.get("fingerprints") != fingerprints or _other_ids(splits, note) != note["ids"]:
         return False
     before, after = note["files"], _states(_paths(splits), note)
     changed = {name for name in before | after if before.get(name) != after.get(name)}

@@ -18,6 +18,7 @@ Example = dict[str, Any]
 
 _OPEN_AXES = {"image": 2, "mask": 2}
 """How many leading axes of a kind of field may differ between examples."""
+_SAMPLES = 9
 HASHED_FILES, HASHED_BYTES = 20_000, 2**30
 
 
@@ -50,6 +51,14 @@ class Source:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def map(self, function: Callable[[Example], Example]) -> "Source":
+        """Returns a source that applies `function` to each example as it is read."""
+        return replace(self, read=lambda index: function(self.read(index)))
+
+    def samples(self) -> list[Example]:
+        """Reads a few evenly spread examples."""
+        return [self.read(index) for index in spread(len(self), _SAMPLES)]
+
     def take(self, numbers: Sequence[int]) -> "Source":
         chosen = np.asarray(numbers, np.int32)
         return replace(
@@ -72,11 +81,6 @@ class Field(BaseModel):
     def spec(self) -> tf.TensorSpec:
         return tf.TensorSpec(self.shape, self.dtype)
 
-    def dummy_value(self, name: str, seed: int = 0) -> np.ndarray:
-        """Values that any model can take: noise for floats, and for integers 0 or 1."""
-        noise = np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, self.typical_shape)
-        return np.asarray(noise, self.dtype)
-
 
 class Facts(BaseModel):
     """What preparing the data found out. It is saved with the run, and with each export."""
@@ -94,6 +98,19 @@ class Facts(BaseModel):
 
     def specs(self) -> dict[str, tf.TensorSpec]:
         return {name: field.spec for name, field in self.fields.items()}
+
+    def dummy_example(self, seed: int) -> Example:
+        """Returns an example that any model can take: noise for floats, and 0 or 1 for integers."""
+
+        def noise(name: str, shape: list[int]) -> np.ndarray:
+            return np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, shape)
+
+        return {name: np.asarray(noise(name, each.typical_shape), each.dtype) for name, each in self.fields.items()}
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Returns up to `most` indices, spread evenly below `count`."""
+    return sorted({index * count // most for index in range(most)}) if count else []
 
 
 def is_float(value: Any) -> bool:
@@ -117,7 +134,7 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
     return fields
 
 
-def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequence[Example]]) -> dict[str, str]:
+def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
     """Digests of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
 
     Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
@@ -127,7 +144,7 @@ def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequ
         digest = digests[split] = hashlib.sha256()
         for name in source.ids:
             digest.update(f"{name}\n".encode(errors="surrogateescape"))
-        for value in (value for sample in samples(source) for value in sample.values()):
+        for value in (value for sample in source.samples() for value in sample.values()):
             digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
         by_files[tuple(source.files)].append(digest)
     for paths, sharing in by_files.items():  # both sides of a hold-out have the same files, which are read once

@@ -1,4 +1,4 @@
-"""`average`."""
+"""The verb `average`."""
 
 import logging
 from collections.abc import Sequence

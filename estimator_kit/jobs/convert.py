@@ -1,4 +1,4 @@
-"""`convert`."""
+"""The verb `convert`."""
 
 import logging
 import os

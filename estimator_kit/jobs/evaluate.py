@@ -1,14 +1,20 @@
-"""`evaluate`: one checkpoint, or as the evaluator job, every checkpoint of a run."""
+"""The verb `evaluate`: one checkpoint, or as the evaluator job, every checkpoint of a run."""
 
+import functools
 import logging
+from typing import Any
 
 from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.errors import UserError
 from estimator_kit.evaluation.watcher import Watcher
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import Experiment, reopen
 from estimator_kit.report import evaluations
+from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir.directory import Folder, RunDir
-from estimator_kit.training.manager import Result, Steward
+from estimator_kit.run_dir.tensors import DamagedCheckpoint
+from estimator_kit.runtime import hardware
+from estimator_kit.runtime.signals import Signals
+from estimator_kit.training.manager import CheckpointManager, Result
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +35,23 @@ def evaluate(
             raise UserError(
                 "--watch scores every scheduled checkpoint on evaluation.split; drop --split and --checkpoint."
             )
-        return Watcher(run, overrides, timeout).follow()
+        return watch_run(run, overrides, timeout)
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
     chosen = run.pin(checkpoint)
-    experiment = Experiment.reopen(run, overrides, chosen)
+    experiment = reopen(run, overrides, chosen)
     same_data = check_data(experiment, split or experiment.config.evaluation.split, overrides)
-    record, _ = Steward(experiment).evaluator.score(chosen, split)
+    record, _ = experiment.evaluate(chosen, split)
     log.info("%s", evaluations.describe(record))
     return Result(record.step, record.metrics, examples=record.examples, capped=record.capped, same_data=same_data)
 
 
 def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool:
     """Returns whether a split is as it was in training. Refuses one that is not, unless the overrides ask for it."""
-    if experiment.has_same_data(split):
+    datasets = experiment.datasets
+    if datasets.is_unchanged(split, experiment.run.repair_file):
         return True
-    counts = f"{experiment.facts.counts[split]:,} examples then, {len(experiment.source(split)):,} now"
+    counts = f"{datasets.facts.counts[split]:,} examples then, {len(datasets.source(split)):,} now"
     if "data" not in read_layers({}, overrides)[0]:
         raise UserError(
             f"The files of the split '{split}' have changed since training ({counts}), so its score would not compare "
@@ -52,3 +59,57 @@ def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool
         )
     log.info("The split '%s' is not the one that the run was trained with (%s).", split, counts)
     return False
+
+
+def watch_run(
+    run: RunDir, overrides: Overrides, timeout: float | None, expected: dict[str, Any] | None = None
+) -> Result:
+    """Runs the evaluator job: scores each scheduled checkpoint once, until training is done."""
+
+    @functools.lru_cache(maxsize=1)
+    def current(saved_files: tuple[bytes, ...]) -> tuple[Experiment, CheckpointManager]:
+        experiment = _reopen_as_trained(RunDir(run.path), overrides)  # again whenever a resume has edited the config
+        return experiment, experiment.checkpoint_manager()
+
+    watcher = Watcher(run, timeout)
+    hardware.reuse_freed_memory()
+    with Signals("Run the same command again to carry on.").handled(), LogFile().collecting() as log_file:
+        current(watcher.wait_for_run(expected))
+        log_file.open(run / "evaluate.log")
+        for step in watcher.steps():
+            experiment, checkpoints = current(watcher.wait_for_run())
+            try:
+                with experiment.accepting_repairs():
+                    checkpoints.score(step)
+                checkpoints.decide()
+                if not (run.unscored() or run.is_done()):
+                    checkpoints.export_while_training(step)
+            except DamagedCheckpoint as error:
+                watcher.skip(step, error)
+        _, checkpoints = current(watcher.wait_for_run())
+        checkpoints.prune()
+        checkpoints.write_report(result := checkpoints.export_result())
+        checkpoints.close()
+        log.info("Training is done and no checkpoint waits. Result: step %d.", result.step)
+    return result
+
+
+def _reopen_as_trained(run: RunDir, overrides: Overrides) -> Experiment:
+    """Refuses overrides and data that change the scores, since these records steer the trainer."""
+    experiment, trained = reopen(run, overrides), reopen(run)
+    split = trained.config.evaluation.split
+    if trained.evaluation_mode == "none":
+        raise UserError(
+            f"{run.path} schedules no evaluations. Train with evaluation.mode: external and validation data."
+        )
+    seen = [
+        (each.model.plain(), each.datasets.chain, each.datasets.eval_limit, each.config.evaluation.split)
+        + (each.rules.monitors, each.config.checkpoint)
+        for each in (experiment, trained)
+    ]
+    if seen[0] != seen[1] or not experiment.datasets.is_unchanged(split, run.repair_file):
+        raise UserError(
+            "--watch must score what the trainer was configured with, but the model, the transforms "
+            f"or the files of '{split}' differ. To score other data, run evaluate without --watch."
+        )
+    return experiment

@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""The verb `inspect`."""
 
 import logging
 import math
@@ -9,22 +9,17 @@ from typing import Any
 import numpy as np
 
 from estimator_kit import files, outputs
-from estimator_kit.compat import tf, tf1
-from estimator_kit.compat.checkpoints import whole_variables
+from estimator_kit.compat import tf
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import UserError
-from estimator_kit.estimator import input_fns
-from estimator_kit.estimator.estimators import make_estimator, rehearse
-from estimator_kit.estimator.train_step import CONTROLS
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import Experiment, resolve
 from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
 from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report import terminal, warm_starts
 from estimator_kit.run_dir.directory import Folder, RunDir
-from estimator_kit.runtime.strategy import Placement
 
 log = logging.getLogger(__name__)
 _SHEET_EXAMPLES = 48
@@ -59,10 +54,11 @@ def inspect(
         return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = Experiment(
+        experiment = resolve(
             load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"]), RunDir(scratch)
         )
-        shapes = _model_shapes(experiment)
+        with experiment.backend.build_training_graph().as_default():
+            shapes = {name: tuple(each.shape) for name, each in experiment.backend.graph_class.variables().items()}
         found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
         if experiment.config.checkpoint.warm_start:
             found["warm_start"] = experiment.warm_start_plan(shapes).report()
@@ -75,23 +71,14 @@ def inspect(
     return found
 
 
-def _model_shapes(experiment: Experiment) -> dict[str, tuple[int, ...]]:
-    estimator = make_estimator(experiment, experiment.run.path, Placement(), experiment.recipe())
-    with rehearse(estimator, input_fns.training_input(experiment)).as_default():
-        controls = tf1.get_collection(CONTROLS)
-        return {
-            name: tuple(each.shape) for name, each in (controls[0].network if controls else whole_variables()).items()
-        }
-
-
 def _sheet(experiment: Experiment) -> np.ndarray:
-    if "image" not in experiment.facts.fields:
+    if "image" not in experiment.model.facts.fields:
         raise UserError(f"--batches: the examples of {experiment.config.data.name} have no image to draw.")
     pictures = []
     try:
-        for example in input_fns.training_input(experiment)().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
+        for example in experiment.backend.train_input()().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
             views = example["image"].reshape(-1, *example["image"].shape[-3:])
             pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
     except tf.errors.OpError as error:
-        raise experiment.loaders.failure() or error from None
+        raise experiment.datasets.failure() or error from None
     return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])

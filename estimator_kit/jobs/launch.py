@@ -1,4 +1,4 @@
-"""`launch`."""
+"""The verb `launch`."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from typing import Any
 
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.loading import load_config
-from estimator_kit.jobs.train import _run_dir
+from estimator_kit.jobs.train import run_dir
 from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report.terminal import console
 from estimator_kit.run_dir.directory import Folder, RunDir
@@ -53,7 +53,7 @@ def launch(
     with Signals("Run the same command again to resume.").handled():
         if not open_ports:
             _refuse_remote_storage({"--config": config, "--model_dir": os.fspath(model_dir or ""), **settings})
-            _download(config, overrides, _run_dir(config, model_dir), fresh)
+            _download(config, overrides, run_dir(config, model_dir), fresh)
         output = run_cluster(command, roles, open_ports, lambda line: console.print(line, soft_wrap=True))
     return json.loads(output)
 
@@ -79,7 +79,7 @@ def _urls(value: Any, *path: str) -> Iterator[tuple[str, str]]:
 def _download(source: str, overrides: Overrides, run: RunDir, fresh: bool) -> None:
     """Opens what a trainer opens at its start, so that the tasks find every download in its cache."""
     config = load_config(source, overrides)
-    Experiment(config, run, fresh=fresh)  # prepares the data, reads the vocabulary and loads a frozen module
+    resolve(config, run, fresh)  # prepares the data, reads the vocabulary and loads a frozen module
     warm_start = config.checkpoint.warm_start
     if warm_start and (fresh or not run.checkpoints.steps()):
         for each in warm_start.all():

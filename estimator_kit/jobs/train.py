@@ -1,4 +1,4 @@
-"""`train` and `build`."""
+"""The verb `train`, and `build` for a loop of one's own."""
 
 import logging
 import os
@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from estimator_kit.compat import tf1
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
-from estimator_kit.estimator.estimators import Built
-from estimator_kit.evaluation.watcher import Watcher
 from estimator_kit.experiment.config import Config
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.loading import load_config
-from estimator_kit.experiment.trainer import Trainer
-from estimator_kit.inputs import repair
+from estimator_kit.experiment.trainer import Built, Trainer
+from estimator_kit.jobs.evaluate import watch_run
 from estimator_kit.report import terminal
 from estimator_kit.run_dir.directory import Folder, RunDir
 from estimator_kit.runtime.cluster import Cluster
@@ -38,63 +37,88 @@ def train(
     dry_run: bool = False,
     profile: bool = False,
 ) -> Result:
-    """Trains, evaluates and exports. Called again, it resumes."""
+    """Trains, evaluates and exports, and returns the best checkpoint. Called again, it resumes.
+
+    `config` is the path of a YAML file, or a dict with the same keys. `overrides` is a list of `key=value` strings,
+    or a dict from dotted keys to values. `model_dir` defaults to `runs/<config name>`.
+    """
     if dry_run:
-        overrides = [*as_overrides(overrides), *_DRY_RUN]
-        model_dir = tempfile.mkdtemp(prefix="estimator-kit-dry-run-")
+        overrides, model_dir = [*as_overrides(overrides), *_DRY_RUN], tempfile.mkdtemp(prefix="estimator-kit-dry-run-")
+    settings, run = load_config(config, overrides), run_dir(config, model_dir)
     if Cluster.from_environment().role == "evaluator":
-        return _evaluator_task(config, _run_dir(config, model_dir), overrides, fresh)
-    trainer = _trainer(config, model_dir, overrides, fresh)
-    with trainer.cleanup:
-        trainer.hold()
+        return _evaluator_task(settings, run, fresh)
+
+    trainer = Trainer(resolve(settings, run, fresh))
+    with trainer.lock(), trainer.experiment.accepting_repairs():
         if fresh:
-            trainer.start_afresh()
-        trainer.resume()
-        with repair.noting_bad_examples(trainer.run, trainer.experiment.data.splits):
-            if trainer.steps_left is None:
-                log.info("%s has no steps left to train.", trainer.run.path)
-            else:
-                trainer.train([Profiler(trainer.run.path, trainer.steps_left)] if profile else [])
-            result = trainer.result or trainer.finish()
+            trainer.move_old_run_aside()
+        steps_left = trainer.recover()
+        if steps_left is None:
+            log.info("%s has no steps left to train.", run.path)
+        else:
+            trainer.train(trainer.build([Profiler(run.path, steps_left)] if profile else []))
+        result = _finish(trainer)
         log.info("%s", _summary(result))
     return result
 
 
+def _finish(trainer: Trainer) -> Result:
+    """Scores what is left, exports the result, writes the report, and marks the run done."""
+    run, checkpoints, mode = trainer.run, trainer.checkpoints, trainer.experiment.evaluation_mode
+    last = run.checkpoints.steps()[-1]
+    if not trainer.is_chief:
+        return Result(last, last_step=last)
+    if trainer.is_edited:
+        trainer.save_config()
+    if mode != "none":
+        run.checkpoints.schedule(last)
+    trainer.score_pending()
+    checkpoints.prune()
+    result = checkpoints.export_result(unscored=len(run.unscored()) if mode == "external" else 0)
+    checkpoints.close()
+    if trainer.is_edited or not run.is_done():
+        checkpoints.write_report(result)
+        run.mark_done()
+    return result
+
+
 def build(config: ConfigSource, model_dir: Folder | None = None, overrides: Overrides = ()) -> Built:
-    """The Estimator, `TrainSpec` and `EvalSpec` of a config: `tf.estimator.train_and_evaluate(*build(config))`."""
-    trainer = _trainer(config, model_dir, overrides)
-    with trainer.cleanup:
-        trainer.hold()
-        trainer.resume()
-    return trainer.build(release_at_end=True)
+    """Returns a config's Estimator, `TrainSpec` and `EvalSpec`: `tf.estimator.train_and_evaluate(*build(config))`."""
+    trainer = Trainer(resolve(load_config(config, overrides), run_dir(config, model_dir)))
+    with trainer.lock():
+        trainer.recover()
+    return trainer.build([_FinishHook(trainer)])
 
 
-def _trainer(config: ConfigSource, model_dir: Folder | None, overrides: Overrides, fresh: bool = False) -> Trainer:
-    return Trainer(Experiment(load_config(config, overrides), _run_dir(config, model_dir), fresh=fresh))
+class _FinishHook(tf1.train.SessionRunHook):
+    """Finishes the run when the caller's own loop ends."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def end(self, session: Any) -> None:
+        with self._trainer.lock():
+            _finish(self._trainer)
 
 
-def _run_dir(config: ConfigSource, model_dir: Folder | None) -> RunDir:
+def run_dir(config: ConfigSource, model_dir: Folder | None) -> RunDir:
     return RunDir(model_dir or os.path.join("runs", "run" if isinstance(config, Mapping) else Path(config).stem))
 
 
-def _evaluator_task(source: ConfigSource, run: RunDir, overrides: Overrides, fresh: bool) -> Result:
-    """The evaluator job of a cluster. It follows the chief's run, not an older one in the same directory."""
-    config, cluster = load_config(source, overrides), Cluster.from_environment()
+def _evaluator_task(config: Config, run: RunDir, fresh: bool) -> Result:
+    """Runs the evaluator job of a cluster. It follows the chief's run, not an older one in the same directory."""
+    cluster = Cluster.from_environment()
     if fresh and cluster.trainers and run.exists():
         cluster.wait_for_chief()
+    expected = {key: value for key, value in config.plain().items() if key in ("train_steps", "epochs", "seed")}
     with cluster.watched(config.runtime.peer_timeout_seconds, run.is_done, peers=cluster.trainers[:1]):
-        return Watcher(run, (), None, expected=_shape_of(config)).follow()
-
-
-def _shape_of(config: Config) -> dict[str, Any]:
-    """The settings that tell one run from an earlier one, and that every machine resolves alike."""
-    return {key: value for key, value in config.plain().items() if key in ("train_steps", "epochs", "seed")}
+        return watch_run(run, (), None, expected)
 
 
 def _summary(result: Result) -> str:
     if result.unscored:
         return (
-            f"Done at step {result.last_step}. {result.unscored} checkpoints are not scored yet, so the result comes "
+            f"Done at step {result.last_step}. Checkpoints not scored yet: {result.unscored}. The result comes "
             f"from the evaluator job: estimator-kit evaluate --model_dir {result.model_dir} --watch"
         )
     metrics = "".join(f", {name} {terminal.number(value)}" for name, value in result.metrics.items() if "/" not in name)

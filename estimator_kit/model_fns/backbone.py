@@ -9,7 +9,7 @@ from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Row
-from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.base import ExportSpec, Model
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dense, dimensions
 from estimator_kit.networks.scope import Scope
@@ -17,7 +17,7 @@ from estimator_kit.transforms.base import Tensors
 
 
 class Backbone(Model):
-    exports_endpoints = True
+    """An encoder and a dense layer. Its export takes single images, and returns every endpoint."""
 
     encoder: Encoder = Field("resnet18", validate_default=True)
 
@@ -38,11 +38,8 @@ class Backbone(Model):
             return endpoints
         return self.task(scope, tf.reshape(endpoints["logits"], [*shape[:-3], self.logit_count]))
 
-    def averages_with(self, other: Model) -> bool:
-        return bool(self.targets) and super().averages_with(other)  # a pretext task has only embeddings
-
-    def averageable(self, prediction: Row) -> Row:
-        return {"probabilities": prediction["probabilities"]}
+    def export_spec(self) -> ExportSpec:
+        return ExportSpec(single_images=True)
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         writers.write_table(output, ({"id": example["id"], "embedding": row["pre_logits"]} for example, row in results))

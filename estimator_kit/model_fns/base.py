@@ -1,156 +1,170 @@
-"""The base of model classes."""
+"""The base class of models, and the functions that run one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
 from estimator_kit.compat import tf
-from estimator_kit.estimator import specs
+from estimator_kit.compat.batch_of_one import pad_batch_of_one
+from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.datasets import Datasets
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.model_fns.linear_eval.front import Front
-from estimator_kit.networks.convolution import pad_batch_of_one
 from estimator_kit.networks.scope import Scope
 from estimator_kit.optimization.loss import Loss
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Tensors, Transform
 
 
-class Model(Component):
-    """A model gives a `network` and its `losses`; all else has a default.
+@dataclass(frozen=True)
+class Accepts:
+    """Which settings of the `data` section a model can use. A config with others is refused."""
 
-    Its annotated attributes are its options. A class may override `model_fn` instead.
-    """
+    class_weights: bool = False
+    normalized_pixels: bool = True
+    stacks: tuple[str | None, ...] | None = (None,)
+    """The transforms whose stack of images it takes, with None for a single image. None accepts anything."""
+
+
+@dataclass(frozen=True)
+class ExportSpec:
+    """How a model's export and predictions differ from its evaluation graph."""
+
+    outputs: Callable[[Tensors], Tensors] = dict
+    """Turns a batch of predictions into the module's outputs."""
+    unchecked: tuple[str, ...] = ()
+    """Outputs that rounding can reorder, so that only their shapes are compared with the checkpoint's."""
+    unused_variables: tuple[str, ...] = ()
+    """Prefixes of the variables that the module does without."""
+    single_images: bool = False
+    """Whether the module takes single images, although training takes stacks."""
+    adjustable: tuple[str, ...] = ()
+    """The options that only `decide` reads, which may therefore be overridden for a module."""
+    options_for: Callable[[Callable[[], dict[str, float]]], dict[str, Any]] = lambda score: {}
+    """Chooses options for a checkpoint, given a function that returns its metrics."""
+    ensemble_key: Any = None
+    """Models with equal keys can be averaged. None rules that out, as for embeddings."""
+    ensemble_outputs: Callable[[Row], Row] = dict
+    """Picks the part of a prediction to average."""
+
+
+class Model(Component):
+    """A network and its losses. Annotated attributes are its options, and all other members have a default."""
 
     kind: ClassVar[str] = "model"
     inputs: ClassVar[tuple[str, ...]] = ("image",)
     """The fields of an example that the network reads, and that an export takes."""
     targets: ClassVar[tuple[str, ...]] = ()
-    """The further fields that the losses and metrics read."""
+    """The further fields that the losses read."""
     texts: ClassVar[tuple[str, ...]] = ()
-    """The fields of text that `encode` turns into inputs."""
+    """The text fields that `encode` turns into inputs."""
     pictures: ClassVar[tuple[str, ...]] = ()
-    """The predictions that lie on the image's pixels, and so are mapped back through the transforms."""
+    """The predictions with a value for each pixel. They are mapped back through the transforms."""
     ragged: ClassVar[tuple[str, ...]] = ()
-    """The fields whose length differs between examples. `closing_transforms` must give them one."""
-    ranked: ClassVar[tuple[str, ...]] = ()
-    """The predictions that are picked by rank. Rounding can reorder them, so the check of an export skips them."""
-    uses_class_weights: ClassVar[bool] = False
+    """The fields whose length differs between examples. `closing_transforms` must give them a fixed one."""
     compares_examples: ClassVar[bool] = False
-    """Whether an example's loss depends on the others in its batch."""
-    stackers: ClassVar[tuple[str | None, ...]] = (None,)
-    """The transforms whose stack of pictures it takes; None stands for a single image."""
-    exports_endpoints: ClassVar[bool] = False
-    """Whether its export takes single pictures, and returns the network's features."""
-    unexported: ClassVar[tuple[str, ...]] = ()
-    """The starts of the names of variables that its export does without."""
-    trains_itself: ClassVar[bool] = False
-    """Whether its own `model_fn` ignores the config's optimiser, rate, update and precision."""
-    decision_options: ClassVar[tuple[str, ...]] = ()
-    """The options that change predictions but not training."""
+    """Whether an example's loss depends on the others in its batch, as a contrastive loss does.
 
+    It is then evaluated on fixed groups of `batch_size`. Gradient accumulation and ensembles are refused.
+    """
+    accepts: ClassVar[Accepts] = Accepts()
+    """Which settings of the `data` section it can use, such as class weights."""
     _facts: Facts = Facts()
 
     @property
     def facts(self) -> Facts:
-        """The labels, counts and fields of the data that the model is trained on."""
+        """What is known of the training data: `labels`, `counts`, `fields`, `class_weights` and `studied`."""
         return self._facts
 
-    def given(self, facts: Facts) -> Self:
-        bound = self.model_copy()
-        bound._facts = facts
-        return bound
-
-    def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
-        """Looks at the training examples and the warm start's paths, once in a run. The result is `facts.studied`."""
-        return {}
-
-    def encode(self, example: Example) -> Example:
-        """Runs on the host, straight after an example is read."""
-        return example
-
-    def closing_transforms(self) -> list[Transform]:
-        """They follow the configured ones, in training, evaluation and export."""
-        return []
-
-    def front(self, specs: dict[str, tf.TensorSpec]) -> Front | None:
-        """A frozen network for inputs of these specs; `network` then reads its features in their place."""
-        return None
-
-    @property
-    def caches_features(self) -> bool:
-        """Whether the front sees each example once, without random transforms."""
-        return False
-
     def network(self, scope: Scope, inputs: Tensors) -> Any:
-        """A batch of `inputs` -> a tensor or a dict of them. Floats are then cast to float32."""
+        """Computes a tensor, or a dict of tensors, from a batch of `inputs`. The batch is the first axis."""
         raise NotImplementedError
 
-    def infer(self, scope: Scope, inputs: Tensors) -> Any:
-        """What stands in for `network` outside training."""
-        return pad_batch_of_one(lambda batch: self.network(scope, batch), inputs)
-
     def losses(self, outputs: Any, batch: Tensors) -> dict[str, Loss | tf.Tensor]:
-        """The terms whose sum is minimised, by name: each one number per example, or a weighted `Loss`."""
+        """Returns the terms whose sum is minimised, by name: each a [batch] tensor, or a weighted `Loss`.
+
+        `outputs` are the network's, with floats in float32. `batch` holds the inputs and the targets.
+        """
         raise NotImplementedError
 
     def predictions(self, outputs: Any) -> Tensors:
-        """What metrics read and an export returns, each [batch, ...]."""
+        """Turns the network's outputs into what metrics read and an export returns, each [batch, ...]."""
         return outputs if isinstance(outputs, dict) else {"outputs": outputs}
 
-    def served(self, predictions: Tensors) -> Tensors:
-        """An export's outputs."""
-        return predictions
-
-    def settled_by(self, score: Callable[[], dict[str, float]]) -> Self:
-        """The model to export. `score` returns its checkpoint's metrics."""
-        return self
-
     def decide(self, prediction: Row) -> Row:
-        """Runs on the host, on one example's predictions: the place for thresholds."""
+        """Post-processes one example's predictions in NumPy. Thresholds go here."""
         return prediction
 
     def metrics(self) -> list[Metric]:
+        """Returns new metrics for one evaluation."""
         return []
 
+    def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
+        """Writes the (example, prediction) pairs of `predict` to a file or folder. By default, as a table."""
+        writers.write_table(output, ({"id": example["id"], **prediction} for example, prediction in results))
+
+    def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
+        """Derives settings, such as a vocabulary, from the training examples and the warm start's paths.
+
+        It is called once, when a run begins. The result must fit in JSON, and becomes `facts.studied`.
+        """
+        return {}
+
+    def encode(self, example: Example) -> Example:
+        """Preprocesses one example in Python, straight after it is read. Tokenising goes here."""
+        return example
+
+    def closing_transforms(self) -> list[Transform]:
+        """Returns transforms that follow the configured ones, in training, evaluation and export."""
+        return []
+
+    def wrap_datasets(self, datasets: Datasets) -> Datasets:
+        """Returns the data that the network reads. A model on frozen features replaces the images with those."""
+        return datasets
+
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        """The inputs of each signature of an export."""
+        """Returns the input fields of each signature of an export."""
         return {"serving_default": self.inputs}
 
     def assets(self) -> dict[str, str]:
-        """Text files by name, for an export's `assets.extra`."""
+        """Returns text files for an export's `assets.extra`, by name."""
         return {"labels.txt": "".join(f"{label}\n" for label in self.facts.labels)} if self.facts.labels else {}
 
-    def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
-        """Writes (example, prediction) pairs as they come."""
-        writers.write_table(output, ({"id": example["id"], **prediction} for example, prediction in results))
+    def export_spec(self) -> ExportSpec:
+        """Returns the finer settings of the export and of ensembles."""
+        return ExportSpec(ensemble_key=None if self.compares_examples else (type(self).predictions, self.facts.labels))
 
-    def model_fn(self, features: Tensors, labels: Any, mode: str, params: dict[str, Any]) -> Any:
-        """Estimator's entry point. `features` holds the targets too, and `labels` is None."""
-        return specs.estimator_spec(self, features, mode, params)
 
-    def estimator_params(self) -> dict[str, Any]:
-        """What an own `model_fn`, and the input functions, find in `params`."""
-        return {}
+M = TypeVar("M", bound=Model)
 
-    def serving_input(self) -> Any:
-        """The `serving_input_receiver_fn` with which an own `model_fn` is exported."""
-        return None
 
-    def averages_with(self, other: "Model") -> bool:
-        """Whether the mean of the two models' predictions makes sense."""
-        is_alike = type(self).predictions is type(other).predictions and self.facts.labels == other.facts.labels
-        return is_alike and not self.compares_examples  # such a loss learns an embedding space of its own
+def with_facts(model: M, facts: Facts) -> M:
+    """Returns a copy of a configured model that knows its data."""
+    bound = model.model_copy()
+    bound._facts = facts
+    return bound
 
-    def averageable(self, prediction: Row) -> Row:
-        """The part of a prediction that means the same in every model of an ensemble."""
-        return prediction
 
-    @property
-    def can_export(self) -> bool:
-        return not self.has_own_model_fn or bool(self.serving_input())
+def forward(model: Model, scope: Scope, batch: Tensors) -> Any:
+    """Runs the network on its input fields, `image` and `image/...` alike. Float outputs become float32."""
+    inputs = {name: rows for name, rows in batch.items() if {name, name.partition("/")[0]} & set(model.inputs)}
+    if scope.run.training:
+        outputs = model.network(scope, inputs)
+    else:
+        outputs = pad_batch_of_one(lambda padded: model.network(scope, padded), inputs)
+    return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if x.dtype.is_floating else x, outputs)
 
-    @property
-    def has_own_model_fn(self) -> bool:
-        return type(self).model_fn is not Model.model_fn
+
+def loss_terms(model: Model, outputs: Any, batch: Tensors) -> dict[str, Loss]:
+    """Returns the model's losses, each checked and with a weight for every example."""
+    terms = {}
+    for name, term in model.losses(outputs, batch).items():
+        total, weight = term if isinstance(term, Loss) else (term, None)
+        if total.shape.rank != 1:
+            raise UserError(
+                f"The loss '{name}' of {model.name} has shape {total.shape}; it needs one number per example."
+            )
+        terms[name] = Loss(total, tf.ones_like(total) if weight is None else tf.broadcast_to(weight, tf.shape(total)))
+    return terms

@@ -12,9 +12,8 @@ from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics.base import Gallery, Section
 from estimator_kit.report import charts, terminal, warm_starts
 from estimator_kit.report.events import read_scalars
-from estimator_kit.run_dir.decisions import Decision
 from estimator_kit.run_dir.directory import RunDir
-from estimator_kit.run_dir.records import EvalRecord, Monitor
+from estimator_kit.run_dir.records import Decision, EvalRecord, Monitor
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }

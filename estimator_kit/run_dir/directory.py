@@ -12,7 +12,7 @@ from estimator_kit import files
 from estimator_kit.compat.paths import literal
 from estimator_kit.config.options import absolute
 from estimator_kit.errors import UserError, listing
-from estimator_kit.run_dir import checkpoints, decisions, modules
+from estimator_kit.run_dir import checkpoints, modules
 from estimator_kit.run_dir.checkpoints import Checkpoints
 from estimator_kit.run_dir.records import EvalRecord, Monitor
 
@@ -47,6 +47,7 @@ class RunDir:
         self.path = absolute(os.fspath(path)).rstrip("/")
         self.checkpoints = Checkpoints(self.path)
         self.config_file, self.manifest_file = self / "config.yaml", self / "run.json"
+        self.repair_file = self / "repair.json"
         self.require_lock: Callable[[], None] = lambda: None
         """Raises if this process was the trainer, and no longer is. Writers call it first."""
         self._done_file = self / "TRAINING_IS_DONE"
@@ -140,7 +141,7 @@ class RunDir:
     def best(self, monitor: Monitor | None = None) -> EvalRecord | None:
         """Returns the best record whose checkpoint is still there."""
         records = list(filter(None, map(self.record, self.checkpoints.steps())))
-        return decisions.best(records, monitor or Monitor(**self.manifest()["monitor"]))
+        return (monitor or Monitor(**self.manifest()["monitor"])).best(records)
 
     def checkpoint(self, step: int) -> Checkpoint:
         return Checkpoint(str(step), step, self.checkpoints.prefix(step))

@@ -1,6 +1,7 @@
 """The plain records that a run directory holds."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -44,5 +45,19 @@ class Monitor:
         value = record.metrics[self.name]
         return -math.inf if math.isnan(value) else value if self.higher_is_better else -value
 
+    def best(self, records: Iterable[EvalRecord]) -> EvalRecord | None:
+        """Returns the earliest of the best records."""
+        return max(records, key=self.signed_value, default=None)
+
     def improves(self, record: EvalRecord, best: EvalRecord | None, threshold: float = 0.0) -> bool:
         return best is None or self.signed_value(record) > self.signed_value(best) + threshold
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A decay of the learning rate, or an early stop."""
+
+    step: int
+    """The evaluation that caused it."""
+    reason: str
+    multiplier: float = 1.0

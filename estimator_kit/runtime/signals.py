@@ -12,7 +12,8 @@ from estimator_kit.errors import Interrupted
 class Signals:
     """A signal raises `Interrupted` at once, unless there is unsaved progress: then it waits in `pending`.
 
-    Only a second Ctrl-C gives up unsaved steps. Schedulers and closing terminals often send their signal twice.
+    The training hook looks there after each step, saves, and raises it. Only a second Ctrl-C gives up unsaved steps:
+    schedulers and closing terminals often send their signal twice.
     """
 
     def __init__(self, advice: str) -> None:
@@ -43,12 +44,18 @@ class Signals:
         finally:
             self._saving = False
 
+    def stop_deferring(self) -> None:
+        """Makes signals raise at once again, starting with one that is pending."""
+        self.deferring = False
+        if self.pending:
+            raise Interrupted(self.pending, self.advice)
+
     @contextlib.contextmanager
     def nothing_unsaved(self) -> Iterator[None]:
-        was, self.deferring = self.deferring, False
+        """Lets a signal interrupt the block at once, since it would lose no step."""
+        was = self.deferring
         try:
-            if self.pending:
-                raise Interrupted(self.pending, self.advice)
+            self.stop_deferring()
             yield
         finally:
             self.deferring = was

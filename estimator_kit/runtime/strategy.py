@@ -10,9 +10,9 @@ from google.protobuf import json_format
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.errors import UserError, suggest
-from estimator_kit.experiment.config import Config
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.cluster import Cluster
+from estimator_kit.runtime.options import Runtime, Tpu
 
 _OWNED_BY_THE_KIT = {
     "model_dir": "--model_dir",
@@ -34,11 +34,12 @@ class Placement:
     """None runs the TPU's code path on the CPU."""
     intervals: tuple[int | None, ...] = ()
     """The numbers of steps after which a TPU must hand control back."""
+    keep: int = 5
+    """The checkpoints that stock Estimator keeps, for a caller who trains without the kit's hook."""
 
 
-def choose_strategy(config: Config, cluster: Cluster) -> str:
-    """Looks only at `TF_CONFIG` and at this machine's devices."""
-    runtime = config.runtime
+def choose_strategy(runtime: Runtime, cluster: Cluster) -> str:
+    """Resolves `runtime.strategy`, from `TF_CONFIG` and this machine's devices alone."""
     if cluster.trainers[1:]:
         if runtime.strategy not in ("auto", "multi_worker") or runtime.replicas:
             raise UserError(
@@ -50,14 +51,20 @@ def choose_strategy(config: Config, cluster: Cluster) -> str:
         raise UserError("runtime.strategy: multi_worker needs a TF_CONFIG with a cluster. Try: estimator-kit launch")
     if runtime.strategy not in ("auto", "multi_worker"):
         return runtime.strategy
-    if wants_tpu(config):
+    if wants_tpu(runtime):
         return "tpu"
     return "mirrored" if len(_local_devices(runtime.replicas)) > 1 else "single"
 
 
-def wants_tpu(config: Config) -> bool:
-    strategy = config.runtime.strategy
-    return strategy == "tpu" or (strategy == "auto" and bool(tf.config.list_physical_devices("TPU")))
+def wants_tpu(runtime: Runtime) -> bool:
+    return runtime.strategy == "tpu" or (runtime.strategy == "auto" and bool(tf.config.list_physical_devices("TPU")))
+
+
+def evaluation_placement(runtime: Runtime) -> Placement:
+    """Chooses where checkpoints are scored. The training TPU is busy, so it takes a second one, or the host."""
+    if runtime.strategy == "tpu" and (runtime.tpu.evaluator_name or not runtime.use_tpu):
+        return Placement("tpu", runtime.tpu.evaluator_name if runtime.use_tpu else None)
+    return Placement()
 
 
 def _local_devices(replicas: int | None) -> list[str]:
@@ -67,33 +74,34 @@ def _local_devices(replicas: int | None) -> list[str]:
     return [f"/device:{'GPU' if gpus else 'CPU'}:{number}" for number in range(replicas or gpus or 1)]
 
 
-def run_config(config: Config, model_dir: str, placement: Placement, summary_steps: int = 0) -> Any:
-    own = dict(config.runtime.run_config)
+def run_config(
+    runtime: Runtime, model_dir: str, placement: Placement, seed: int, one_op_at_a_time: bool, summary_steps: int
+) -> Any:
+    """Builds Estimator's `RunConfig`, with the user's `runtime.run_config` on top."""
+    own = dict(runtime.run_config)
     allowed = inspect.signature(tf.estimator.RunConfig.__init__).parameters.keys() - {"self", *_OWNED_BY_THE_KIT}
     for key in own.keys() - allowed:
         advice = f"Set {_OWNED_BY_THE_KIT[key]} instead." if key in _OWNED_BY_THE_KIT else suggest(key, allowed)
         raise UserError(f"runtime.run_config.{key} cannot be set. {advice}")
-    session = hardware.session_config(
-        one_op_at_a_time=placement.strategy == "single" and not config.model.has_own_model_fn
-    )
+    session = hardware.session_config(one_op_at_a_time)
     settings = {
         "model_dir": model_dir,
-        "tf_random_seed": config.seed,
+        "tf_random_seed": seed,
         "session_config": session,
         "save_summary_steps": summary_steps,
         "log_step_count_steps": None,
         "checkpoint_save_graph_def": False,
-        "keep_checkpoint_max": config.checkpoint.keep,
-        # For a caller who trains without the TrainSpec's hooks. The other runtimes would save beside the supervisor.
+        "keep_checkpoint_max": placement.keep,
+        # For a caller who trains without the TrainSpec's hooks. The other runtimes would save beside the hook.
         "save_checkpoints_secs": 600 if placement.strategy in ("single", "mirrored") else None,
-        "train_distribute": _strategy(placement.strategy, config.runtime.replicas, session),
+        "train_distribute": _strategy(placement.strategy, runtime.replicas, session),
     }
     try:
         json_format.ParseDict(own.pop("session_config", {}), session)
         in_cluster = placement.strategy == "multi_worker"
         with contextlib.nullcontext() if in_cluster else Cluster.from_environment().standing_alone():
             if placement.strategy == "tpu":
-                return tf1.estimator.tpu.RunConfig(**_tpu_settings(config, placement), **settings | own)
+                return tf1.estimator.tpu.RunConfig(**_tpu_settings(runtime.tpu, placement), **settings | own)
             return tf.estimator.RunConfig(**settings | own)
     except (ValueError, TypeError, json_format.ParseError) as error:
         raise UserError(f"runtime: {error}") from None
@@ -112,8 +120,8 @@ def _strategy(name: str, replicas: int | None, session: Any) -> Any:
         return tf1.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
-def _tpu_settings(config: Config, placement: Placement) -> dict[str, Any]:
-    tpu, api = config.runtime.tpu, tf1.estimator.tpu
+def _tpu_settings(tpu: Tpu, placement: Placement) -> dict[str, Any]:
+    api = tf1.estimator.tpu
     period = math.gcd(*filter(None, placement.intervals)) or tpu.iterations_per_loop
     loop = next(steps for steps in range(tpu.iterations_per_loop, 0, -1) if period % steps == 0)
     return {

@@ -3,9 +3,10 @@
 import contextlib
 import logging
 from collections import defaultdict
+from typing import Any
 
 from estimator_kit.config.layered import flattened
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.optimization.timeline import Timeline
 from estimator_kit.report import terminal
 from estimator_kit.report.events import Events
 from estimator_kit.training.intervals import is_due
@@ -14,15 +15,22 @@ log = logging.getLogger(__name__)
 
 
 class Progress:
-    """Logged losses are means since the line before; the rate and gradient norm are the last step's."""
+    """Reports each step. Logged losses are means since the line before, and other values are the last step's."""
 
-    def __init__(self, experiment: Experiment, log_steps: int, step: int, cleanup: contextlib.ExitStack) -> None:
-        folder, timeline = experiment.run.path, experiment.timeline
+    def __init__(
+        self,
+        folder: str,
+        timeline: Timeline,
+        settings: dict[str, Any],
+        log_steps: int,
+        step: int,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
         self._timeline, self._log_steps, self._step = timeline, log_steps, step
         self._meter = cleanup.enter_context(terminal.Meter("Step", timeline.total_steps, step).shown())
         self._events = cleanup.enter_context(contextlib.closing(Events(folder)))
         self._events.restart_after(step)
-        self._events.hyperparameters(folder, flattened(experiment.config.plain(brief=True), "."))
+        self._events.hyperparameters(folder, flattened(settings, "."))
         self._recent: dict[str, list[float]] = defaultdict(list)
 
     def update(self, step: int, scalars: dict[str, float]) -> None:

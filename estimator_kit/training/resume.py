@@ -1,97 +1,33 @@
-"""Decides whether a config may continue the run that is in its directory."""
+"""The rules by which a config may continue an existing run."""
 
-import contextlib
+import dataclasses
 import logging
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-from pydantic import ValidationError
-
-from estimator_kit.compat import tf
-from estimator_kit.compat.host import eagerly
 from estimator_kit.config import patterns
 from estimator_kit.config.layered import flattened
-from estimator_kit.config.reading import read_layers
 from estimator_kit.errors import UserError, listing
-from estimator_kit.estimator.probe import changes as probe_changes
-from estimator_kit.experiment.config import Config
-from estimator_kit.experiment.experiment import Experiment, relocation_of, saved_settings
-from estimator_kit.inputs import repair
-from estimator_kit.run_dir import tensors
-from estimator_kit.training.manager import Steward
+from estimator_kit.evaluation.monitors import Monitors
+from estimator_kit.run_dir import recovery, tensors
+from estimator_kit.run_dir.directory import Checkpoint, RunDir
+from estimator_kit.run_dir.records import Decision, EvalRecord
 
 log = logging.getLogger(__name__)
 
-_STEERING = ("train_steps", "epochs", "learning_rate", "runtime/precision", "hooks")
+_NEED_STEPS = ("train_steps", "epochs", "learning_rate", "runtime/precision", "hooks")
 """Keys that may change, but only while steps are left for them to act on."""
 _FREE = (
-    *("imports", "log_steps", "runtime", "export"),
-    *(
-        "checkpoint/(save_|keep|max_unscored).*",
-        "evaluation/(mode|every_.*|at_start|batch_size|monitor|directions|early_stop)",
-    ),
+    *("imports", "log_steps", "runtime", "export", "checkpoint/(save_|keep|max_unscored).*"),
+    "evaluation/(mode|every_.*|at_start|batch_size|monitor|directions|early_stop)",
 )
-_WAYS_OUT = (
-    "Ways out: --fresh starts again and moves the old run aside; another --model_dir keeps both; "
-    "and there, --set checkpoint.warm_start.checkpoint_path={} starts from this run's weights."
-)
+"""Keys that may always change."""
 
 
-def check_resume(experiment: Experiment, steward: Steward, probe: dict[str, Any] | None, step: int) -> bool:
-    """Refuses what would mix two experiments in one run, and says what else changed. True if anything did."""
-    run, config = experiment.run, experiment.config
-    manifest = run.manifest()
-    settings, relocation = saved_settings(run), relocation_of(run)
-    with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
-        settings = Config.model_validate(settings).plain(brief=True)
-    saved = flattened(settings, "/")
-    current, written = flattened(config.plain(brief=True), "/"), flattened(read_layers(run.config_file)[0], "/")
-    moved = {key for key, value in written.items() if isinstance(value, str) and current.get(key) != value}
-    moved = {key for key in moved if current.get(key) in relocation.candidates(written[key])}
-    changes = _changes(saved | {key: current[key] for key in moved}, current)
-    free = [*_FREE, "model/hub_module", *(f"data/{name}" for name in config.data.locations)]
-    if config.checkpoint.warm_start is None:
-        free.append("checkpoint/warm_start")
-    refused = [text for key, text in changes.items() if not patterns.matches([*_STEERING, *free], key)]
-    if config.evaluation.max_batches and "evaluation/batch_size" in changes:
-        refused.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
-    refused = refused or (probe_changes(manifest["probe"], probe) if "probe" in manifest else [])
-    refused = (
-        refused
-        or _variable_changes(experiment, probe, step)
-        or _data_changes(experiment, manifest["facts"], changes)
-        or _source_changes(experiment, step)
-    )
-    if refused:
-        raise _refusal(f"{run.path} holds a run that this config cannot continue:", refused, run.path)
-
-    if config.runtime.precision == saved["runtime/precision"]:
-        experiment.precision = manifest["precision"]
-    total = experiment.timeline.total_steps
-    monitored = {monitor.name for monitor in vars(experiment.monitors).values()}
-    can_decide = run.is_done() and all(monitored <= record.metrics.keys() for record in run.eval_records())
-    stop = steward.verdict().stop if can_decide else None
-    idle = [text for key, text in changes.items() if patterns.matches(_STEERING, key)]
-    if step > total or (idle and (step == total or stop)):
-        state = (
-            f"stopped early ({stop.reason}); raise evaluation.early_stop.patience"
-            if stop
-            else f"is at step {step}; raise train_steps or epochs"
-        )
-        raise _refusal(f"No step is left for these changes to act on. The run {state} to go on.", idle, run.path)
-    for text in changes.values():
-        log.info("Changed: %s", text)
-    if changes.keys() & {"train_steps", "epochs"}:
-        _explain_rate(experiment, step)
-    repaired = experiment.facts.fingerprints != manifest["facts"]["fingerprints"]
-    return bool(changes or repaired)
-
-
-def _refusal(heading: str, reasons: list[str], path: str) -> UserError:
-    return UserError("\n  ".join([heading, *reasons]) + "\n" + _WAYS_OUT.format(path))
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
+def config_changes(saved: dict[str, Any], current: dict[str, Any]) -> dict[str, str]:
+    """Returns a line such as `seed: 0 -> 1` for each key that differs. A key is a path with slashes."""
+    old, new = flattened(saved, "/"), flattened(current, "/")
     return {
         key: f"{key.replace('/', '.')}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
         for key in old | new
@@ -99,63 +35,55 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _data_changes(experiment: Experiment, saved: dict[str, Any], changes: dict[str, str]) -> list[str]:
-    facts = experiment.facts
-    if facts.extra.get("front") != saved["extra"].get("front"):
-        return ["model: the frozen module has changed"]
-    if facts.labels != saved["labels"]:
-        return [f"data: the classes were {listing(saved['labels'])} and are now {listing(facts.labels)}"]
-    kinds = {
-        name: (field["dtype"], facts.fields[name].dtype)
-        for name, field in saved["fields"].items()
-        if name in facts.fields
-    }
-    if retyped := [
-        f"data: '{name}' was read as {old}, and is {new}" for name, (old, new) in kinds.items() if old != new
-    ]:
-        return retyped
-    differing = [
-        f"data: the files of the split '{split}' have changed "
-        f"({saved['counts'].get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
-        for split in saved["fingerprints"] | facts.fingerprints
-        if saved["fingerprints"].get(split) != facts.fingerprints.get(split)
-    ]
-    if differing and repair.is_repair(experiment.run, experiment.data.splits):
-        log.info("The bad example that stopped the run has been repaired or removed.")
-        return []
-    return differing and [*(text for key, text in changes.items() if key.startswith("data/")), *differing]
+def forbidden_changes(changes: dict[str, str], also_free: Iterable[str], is_capped: bool) -> list[str]:
+    """Returns the changes that would mix two experiments in one run."""
+    forbidden = [text for key, text in changes.items() if not patterns.matches([*_NEED_STEPS, *_FREE, *also_free], key)]
+    if is_capped and "evaluation/batch_size" in changes:
+        forbidden.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
+    return forbidden
 
 
-def _variable_changes(experiment: Experiment, probe: dict[str, Any] | None, step: int) -> list[str]:
-    """Compares the code's variables with the checkpoint's, for a run that was saved without a probe."""
-    if not probe or "probe" in experiment.run.manifest():
-        return []
-    with tensors.opened(experiment.run.checkpoints.prefix(step)) as reader:
-        saved = reader.get_variable_to_shape_map()
-    differing = [name for name, shape in probe["variables"].items() if saved.get(name) != shape]
-    return [f"the code has changed the variables {listing(differing)}"] if differing else []
+def require_steps_left(path: str, changes: dict[str, str], step: int, total: int, stop: Decision | None) -> None:
+    """Refuses a new duration, rate or precision if the run has no step left for it to act on."""
+    idle = [text for key, text in changes.items() if patterns.matches(_NEED_STEPS, key)]
+    if step > total or (idle and (step == total or stop)):
+        state = f"is at step {step}; raise train_steps or epochs"
+        state = f"stopped early ({stop.reason}); raise evaluation.early_stop.patience" if stop else state
+        raise refusal(f"No step is left for these changes to act on. The run {state} to go on.", idle, path)
 
 
-def _source_changes(experiment: Experiment, step: int) -> list[str]:
-    """A run of no steps is there to score its warm start, so its result must not outlive that."""
-    if step or experiment.timeline.total_steps or not experiment.config.checkpoint.warm_start:
-        return []
-    saved = tensors.evaluated_weights(experiment.run.checkpoints.prefix(0))
-    with contextlib.suppress(UserError):  # the source may be gone
-        plan = experiment.warm_start_plan({name: value.shape for name, value in saved.items()})
-        if not all(np.array_equal(saved[name], plan.value(name).astype(saved[name].dtype)) for name in plan.loaded):
-            return ["checkpoint.warm_start: the source's weights have changed since this run scored them"]
-    return []
+def refusal(heading: str, reasons: list[str], path: str) -> UserError:
+    """Returns an error that lists the reasons, and the ways out."""
+    return UserError(
+        "\n  ".join([heading, *reasons])
+        + "\nWays out: --fresh starts again and moves the old run aside; another --model_dir keeps both; "
+        f"and there, --set checkpoint.warm_start.checkpoint_path={path} starts from this run's weights."
+    )
 
 
-def _explain_rate(experiment: Experiment, step: int) -> None:
-    note = experiment.run.checkpoints.note(step)
-    if note.learning_rate is not None:
-        rate = eagerly(lambda: float(experiment.config.learning_rate.at(tf.constant(step), experiment.timeline)))
-        log.info(
-            "The schedule now spans %d steps: the rate was %.3g at step %d, and goes on at %.3g.",
-            experiment.timeline.total_steps,
-            note.learning_rate,
-            step,
-            rate * note.multiplier,
-        )
+def refresh_scores(run: RunDir, monitors: Monitors, evaluate: Callable[[Checkpoint], tuple[EvalRecord, Any]]) -> None:
+    """Scores the best checkpoint again, after the code or the monitors have changed.
+
+    If the monitored metrics are as recorded, its record gains any new ones. Otherwise all records are set aside,
+    which makes the kept checkpoints due to be scored.
+    """
+    if not (old := run.best()) or tensors.damage(run.checkpoints.prefix(old.step)):
+        return
+    new, _ = evaluate(run.checkpoint(old.step))
+    monitors.require_in(new.metrics)
+    names = monitors.names
+    if has_scores(run, names) and all(
+        math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names
+    ):
+        run.write_record(dataclasses.replace(old, metrics=new.metrics | {name: old.metrics[name] for name in names}))
+        return
+    run.mark_done(False)
+    aside = recovery.set_aside(run, [*run.steps_in("evals").values(), *run.steps_in("details").values()])
+    log.warning(
+        "%s is measured anew for the kept checkpoints. The old records are in %s.", listing(sorted(names)), aside
+    )
+
+
+def has_scores(run: RunDir, names: set[str]) -> bool:
+    """Whether every record of the run has all these metrics."""
+    return all(names <= record.metrics.keys() for record in run.eval_records())

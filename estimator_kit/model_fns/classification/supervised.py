@@ -9,6 +9,7 @@ from estimator_kit.inputs.formats.writers import write_labels
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.backbone import Backbone
+from estimator_kit.model_fns.base import Accepts, ExportSpec
 from estimator_kit.model_fns.classification.metrics import Accuracy
 from estimator_kit.optimization.loss import Loss, class_loss
 from estimator_kit.registry import register
@@ -20,7 +21,7 @@ class Supervised(Backbone):
     """Gives each image one of the data's classes."""
 
     targets = ("label",)
-    uses_class_weights = True
+    accepts = Accepts(class_weights=True)
 
     label_smoothing: BelowOne = 0.0
 
@@ -40,6 +41,13 @@ class Supervised(Backbone):
 
     def metrics(self) -> list[Metric]:
         return [Accuracy(self.facts.labels)]
+
+    def export_spec(self) -> ExportSpec:
+        return ExportSpec(
+            single_images=True,
+            ensemble_key=(type(self).predictions, self.facts.labels),
+            ensemble_outputs=lambda row: {"probabilities": row["probabilities"]},
+        )
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         write_labels(output, results, self.facts)

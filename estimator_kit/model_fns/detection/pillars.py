@@ -17,7 +17,7 @@ from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.lidar import kitti_files
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.base import ExportSpec, Model
 from estimator_kit.model_fns.detection import overlap
 from estimator_kit.model_fns.detection.cells import ToCells
 from estimator_kit.model_fns.detection.grid import BACKGROUND, CODE_SIZE, Grid, decode
@@ -52,7 +52,6 @@ class Pillars(Model):
     inputs = ("points",)
     targets = ("boxes", "box_kinds")
     ragged = ("points", "boxes", "box_kinds")
-    ranked = ("boxes", "scores", "count")
 
     x_range: Range = [-75.2, 75.2]
     """In metres, forward of the sensor. Points outside the three ranges are dropped."""
@@ -145,13 +144,13 @@ class Pillars(Model):
         }
 
     def predictions(self, outputs: Tensors) -> Tensors:
-        """Suppression has no fixed shapes, so it follows in `served` or in `decide`."""
+        """Suppression has no fixed shapes, so it follows in the export or in `decide`."""
         scores = tf.sigmoid(outputs["logits"])
         best, cells = tf.math.top_k(scores, min(self.candidates, self._cells.size))
         boxes = decode(tf.gather(outputs["codes"], cells, batch_dims=1), self._cells.centres(cells), self.size_prior)
         return {"boxes": boxes, "scores": best, "score_map": tf.reshape(scores, [-1, *self._cells.shape])}
 
-    def served(self, predictions: Tensors) -> Tensors:
+    def _suppressed(self, predictions: Tensors) -> Tensors:
         suppress = _suppression(self.nms_iou, self.min_score, self.max_detections)
         types = {"boxes": tf.float32, "scores": tf.float32, "count": tf.int32}
         frames = {name: tf.convert_to_tensor(predictions[name]) for name in ("boxes", "scores")}
@@ -165,8 +164,8 @@ class Pillars(Model):
     def metrics(self) -> list[Metric]:
         return [AveragePrecision(self.match_iou, self._ground)]
 
-    def averages_with(self, other: Model) -> bool:
-        return False  # their lists of boxes do not line up
+    def export_spec(self) -> ExportSpec:
+        return ExportSpec(outputs=self._suppressed, unchecked=("boxes", "scores", "count"))
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         """A KITTI label file for each frame that has a calibration; else, or for a table's name, a row for each box."""

@@ -2,31 +2,52 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.paths import literal
+from estimator_kit.config.options import Location, Options, PositiveInt, Strings
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.source import Source, fingerprints
-from estimator_kit.model_fns.linear_eval.front import FEATURES, Front
-from estimator_kit.model_fns.linear_eval.pooling import pool_to
+from estimator_kit.model_fns.linear_eval.pooling import PoolMode, pool_to
 from estimator_kit.networks.convolution import with_batch_of_two
 from estimator_kit.pretrained.sources import resolve_module
 from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.transforms.base import Tensors
 
-if TYPE_CHECKING:
-    from estimator_kit.model_fns.linear_eval.model import LinearEval
+FEATURES = "image/"
+"""Starts the names of the fields that hold an endpoint's features."""
 
 _MERGES = {"avg": tf.reduce_mean, "max": tf.reduce_max}
 
 
-class FrozenModule(Front):
-    """Made in eager mode, for images of one `shape`: [height, width, 3], or [patches, height, width, 3]."""
+class ModuleOptions(Options):
+    """Which module to read, and how its endpoints become vectors."""
 
-    def __init__(self, options: "LinearEval", shape: tf.TensorShape) -> None:
+    hub_module: Location
+    """A module's folder, a run directory or a TF-Hub handle."""
+    input_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    """For other people's modules, of which most take [0, 1]."""
+    signature: str | None = None
+    endpoints: Strings = []
+    """By default all."""
+    pool: PoolMode = "adaptive_max"
+    """How a feature map is shrunk to about `max_features`."""
+    max_features: PositiveInt = 9000
+    merge_patches: Literal["avg", "max", "concat"] = "avg"
+    """For transforms with `Patches`."""
+    fresh_augmentation: bool = False
+    """Runs the module on newly augmented images at every step, instead of once."""
+
+
+class FrozenModule:
+    """Computes a module's features. Make it in eager mode, for images of one `shape`, or stacks of them."""
+
+    def __init__(self, options: ModuleOptions, shape: tf.TensorShape) -> None:
         self._options, self._shape = options, shape
         folder = _module_folder(options.hub_module)
         if ("config" in modules.description(folder)) == bool(options.input_range):
@@ -40,7 +61,7 @@ class FrozenModule(Front):
             for name in files.files_under(folder)
             if name.startswith(("saved_model", "variables"))
         ]
-        self.fingerprint = fingerprints({"": Source([], lambda number: {}, paths)}, lambda source: [])[""]
+        self.fingerprint = fingerprints({"": Source([], lambda number: {}, paths)})[""]
         self.tracked = tf.saved_model.load(
             literal(folder), tags=[] if files.exists(f"{folder}/tfhub_module.pb") else None
         )
@@ -62,6 +83,7 @@ class FrozenModule(Front):
         self._shapes = {name: usable[name] for name in options.endpoints or sorted(usable.keys() - {"probabilities"})}
 
     def __call__(self, batch: Tensors) -> Tensors:
+        """Returns each endpoint's features for a batch of images: [batch, features]."""
         options, patches = self._options, self._shape[0] if self._shape.rank == 4 else 1
         found = with_batch_of_two(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
         budget = options.max_features / (patches if options.merge_patches == "concat" else 1)

@@ -1,22 +1,21 @@
 """Measures a module by classifiers on its frozen features."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Annotated, Literal, Self
-
-from pydantic import Field
+from typing import ClassVar, Literal
 
 from estimator_kit.compat import tf
-from estimator_kit.config.options import Location, PositiveInt, Strings
+from estimator_kit.config.options import PositiveInt
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.datasets import Datasets
 from estimator_kit.inputs.formats.writers import write_labels
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.model_fns.base import Model
-from estimator_kit.model_fns.linear_eval.front import FEATURES, Front
-from estimator_kit.model_fns.linear_eval.frozen_module import FrozenModule
+from estimator_kit.model_fns.base import Accepts, ExportSpec, Model
+from estimator_kit.model_fns.linear_eval.features import FeatureDatasets, feature_widths
+from estimator_kit.model_fns.linear_eval.frozen_module import FEATURES, ModuleOptions
 from estimator_kit.model_fns.linear_eval.metrics import EndpointAccuracy, NearestNeighbours
-from estimator_kit.model_fns.linear_eval.pooling import PoolMode
 from estimator_kit.networks import layers
 from estimator_kit.networks.scope import Scope, constant
 from estimator_kit.optimization.loss import Loss, class_loss
@@ -25,46 +24,29 @@ from estimator_kit.transforms.base import Tensors
 
 
 @register
-class LinearEval(Model):
+class LinearEval(Model, ModuleOptions):
     """One independent classifier on each endpoint of a frozen module. An export answers with the best one."""
 
     targets = ("label",)
-    uses_class_weights = True
-    stackers = (None, "Patches")
+    accepts = Accepts(class_weights=True, normalized_pixels=False, stacks=(None, "Patches"))
+    locations: ClassVar[tuple[str, ...]] = ("hub_module",)
+    """It may move between two starts of a run, since the module's contents are checked."""
 
-    hub_module: Location
-    """A module's folder, a run directory or a TF-Hub handle."""
-    input_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
-    """For other people's modules, of which most take [0, 1]."""
-    signature: str | None = None
-    endpoints: Strings = []
-    """By default all."""
     head: Literal["linear", "mlp"] = "linear"
     hidden_units: PositiveInt = 1000
     """Of the `mlp` head."""
-    pool: PoolMode = "adaptive_max"
-    """How a feature map is shrunk to about `max_features`."""
-    max_features: PositiveInt = 9000
-    merge_patches: Literal["avg", "max", "concat"] = "avg"
-    """For transforms with `Patches`."""
     neighbours: PositiveInt = 20
     """Of the k-NN vote."""
-    fresh_augmentation: bool = False
-    """Runs the module on newly augmented images at every step, instead of once."""
     answer_with: str | None = None
     """The endpoint whose `probabilities` an export and `predict` give; by default the best."""
-    decision_options = ("answer_with",)
 
     @property
     def _endpoints(self) -> list[str]:
-        return [name.removeprefix(FEATURES) for name in self.facts.extra["features"]]
+        return list(feature_widths(self.facts))
 
-    def front(self, specs: dict[str, tf.TensorSpec]) -> Front:
-        return FrozenModule(self, specs["image"].shape)
-
-    @property
-    def caches_features(self) -> bool:
-        return not self.fresh_augmentation
+    def wrap_datasets(self, datasets: Datasets) -> Datasets:
+        fields = {each.name: getattr(datasets, each.name) for each in dataclasses.fields(datasets)}
+        return FeatureDatasets(**fields, options=self)
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
         logits = {}
@@ -82,21 +64,23 @@ class LinearEval(Model):
     def predictions(self, outputs: Tensors) -> Tensors:
         return {f"probabilities_{name}": tf.nn.softmax(logits) for name, logits in outputs.items()}
 
-    def served(self, predictions: Tensors) -> Tensors:
-        return dict(self.decide(predictions))
-
     def decide(self, prediction: Row) -> Row:
         is_ensemble = prediction.keys() == {"probabilities"}
         return prediction if is_ensemble else {**prediction, "probabilities": prediction[self._answer()]}
 
-    def averageable(self, prediction: Row) -> Row:
-        return {"probabilities": prediction[self._answer()]}
+    def export_spec(self) -> ExportSpec:
+        return dataclasses.replace(
+            super().export_spec(),
+            outputs=lambda predictions: dict(self.decide(predictions)),
+            adjustable=("answer_with",),
+            options_for=self._best_endpoint,
+            ensemble_outputs=lambda row: {"probabilities": row[self._answer()]},
+        )
 
-    def settled_by(self, score: Callable[[], dict[str, float]]) -> Self:
+    def _best_endpoint(self, score: Callable[[], dict[str, float]]) -> dict[str, str | None]:
         metrics = {} if self.answer_with or len(self._endpoints) == 1 else score()
         scores = {name: metrics[key] for name in self._endpoints if (key := f"top1_accuracy_{name}") in metrics}
-        best = max(scores, key=scores.__getitem__, default=None)
-        return self.model_copy(update={"answer_with": self.answer_with or best})
+        return {"answer_with": self.answer_with or max(scores, key=scores.__getitem__, default=None)}
 
     def metrics(self) -> list[Metric]:
         return [

@@ -3,6 +3,7 @@
 from estimator_kit.compat import tf
 from estimator_kit.config.options import Positive, PositiveInt
 from estimator_kit.model_fns.backbone import Backbone
+from estimator_kit.model_fns.base import Accepts
 from estimator_kit.networks.global_batch import GlobalBatch, all_gather
 from estimator_kit.networks.scope import Scope
 from estimator_kit.optimization.loss import Loss
@@ -17,7 +18,7 @@ _FAR = 10.0
 class Exemplar(Backbone):
     """Pulls the views of an image together by a semi-hard triplet loss, with negatives from all replicas."""
 
-    stackers = ("Views",)
+    accepts = Accepts(stacks=("Views",))
     compares_examples = True
 
     embed_dim: PositiveInt = 1000

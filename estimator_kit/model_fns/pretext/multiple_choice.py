@@ -13,6 +13,7 @@ from estimator_kit.config.options import BelowOne, PositiveInt
 from estimator_kit.errors import UserError
 from estimator_kit.metrics.base import NO_CLASS, MeanOverExamples, Metric, Row
 from estimator_kit.model_fns.backbone import Backbone
+from estimator_kit.model_fns.base import Accepts, ExportSpec
 from estimator_kit.networks.layers import batch_norm, dense, dimensions, dropout
 from estimator_kit.networks.scope import Scope, normal
 from estimator_kit.registry import register
@@ -49,7 +50,7 @@ class _MultipleChoice(Backbone):
 class Rotation(_MultipleChoice):
     """Tells by which quarter turn an image was rotated."""
 
-    stackers = ("Rotations",)
+    accepts = Accepts(stacks=("Rotations",))
 
     @property
     def logit_count(self) -> int:
@@ -62,8 +63,7 @@ class Rotation(_MultipleChoice):
 class _PatchTask(_MultipleChoice):
     """Each patch is embedded once; a head, which is not exported, reads the embeddings in some order."""
 
-    stackers = ("Patches",)
-    unexported = ("head/",)
+    accepts = Accepts(stacks=("Patches",))
 
     embed_dim: PositiveInt = 1000
     head_units: PositiveInt = 4096
@@ -77,6 +77,9 @@ class _PatchTask(_MultipleChoice):
     @property
     def logit_count(self) -> int:
         return self.embed_dim
+
+    def export_spec(self) -> ExportSpec:
+        return ExportSpec(single_images=True, unused_variables=("head/",))
 
     def _head(self, scope: Scope, embeddings: tf.Tensor, orders: tf.Tensor, choices: int) -> tf.Tensor:
         """embeddings: [batch, patches, embed_dim]; orders: [questions, patches in a question]."""

@@ -1,13 +1,17 @@
 """The classifier that tells whether an image's mask is empty."""
 
 import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 from pydantic import Field
 
 from estimator_kit.compat import tf
 from estimator_kit.config.options import Fraction
+from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import MeanOverExamples, Metric, Row
-from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.base import ExportSpec, Model
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dense
 from estimator_kit.networks.scope import Scope
@@ -28,7 +32,6 @@ class EmptyMask(Model):
     """Predicts that an image has no foreground. `predict --gate` blanks a segmenter's masks with it."""
 
     targets = ("mask",)
-    decision_options = ("threshold",)
 
     encoder: Encoder = Field("resnet18", validate_default=True)
     threshold: Fraction = 0.5
@@ -48,3 +51,12 @@ class EmptyMask(Model):
 
     def metrics(self) -> list[Metric]:
         return [_Accuracy()]
+
+    def export_spec(self) -> ExportSpec:
+        return replace(super().export_spec(), adjustable=("threshold",))
+
+    def gate(self, own: Iterable[tuple[Example, Row]], results: Iterable[tuple[Example, Row]]) -> Iterator[Any]:
+        """Blanks a segmenter's `results` for the examples that this model's `own` results take for empty."""
+        empty = {example["id"] for example, row in own if row["is_empty"]}
+        for example, row in results:
+            yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}

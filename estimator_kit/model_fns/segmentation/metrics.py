@@ -81,6 +81,15 @@ class ThresholdSearch(Metric):
     def result(self) -> dict[str, float]:
         return {}
 
+    def best(self, monitor: str) -> tuple[dict[str, float], dict[str, float], list[Row]]:
+        """Returns the best `threshold` and `min_area`, their metrics, and each image's scores, worst first."""
+        scores, column = self.scores(), ImageIou.names.index("mean_iou" if monitor == "mean_iou" else "map_iou")
+        threshold, area = max(scores, key=lambda pair: scores[pair][:, column].mean())
+        metrics = dict(zip(ImageIou.names, scores[threshold, area].mean(0).tolist(), strict=True))
+        ranked = sorted(zip(self.ids, scores[threshold, area].tolist(), strict=True), key=lambda row: row[1][::-1])
+        rows: list[Row] = [{"id": name, "map_iou": map_iou, "iou": iou} for name, (map_iou, iou) in ranked]
+        return {"threshold": threshold, "min_area": area}, metrics, rows
+
     def scores(self) -> dict[tuple[float, int], np.ndarray]:
         """(threshold, minimum area) -> [images, 2] of `map_iou` and IoU. Milder settings come first."""
         areas = sorted({round(share * np.median(self._pixels)) for share in self.AREA_SHARES})

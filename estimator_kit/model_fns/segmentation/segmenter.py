@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -19,10 +20,10 @@ from estimator_kit.inputs.masks.image_masks import ImageMasks
 from estimator_kit.inputs.masks.values import MaskValues
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
-from estimator_kit.model_fns.base import Model
+from estimator_kit.model_fns.base import Accepts, ExportSpec, Model
 from estimator_kit.model_fns.segmentation import losses
 from estimator_kit.model_fns.segmentation.decoders import SIDE, Decoder, Unet
-from estimator_kit.model_fns.segmentation.metrics import ClassIou, ImageIou
+from estimator_kit.model_fns.segmentation.metrics import ClassIou, ImageIou, ThresholdSearch
 from estimator_kit.model_fns.segmentation.tiles import in_tiles
 from estimator_kit.networks.encoder import Encoder
 from estimator_kit.networks.layers import dimensions
@@ -47,8 +48,7 @@ class ResnetUnet(Model):
 
     targets = ("mask",)
     pictures = ("probabilities",)
-    uses_class_weights = True
-    decision_options = ("threshold", "min_area")
+    accepts = Accepts(class_weights=True)
 
     encoder: Encoder = Field("resnet18", validate_default=True)
     decoder: Decoder = Unet()
@@ -77,16 +77,21 @@ class ResnetUnet(Model):
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
         """image: [batch, height, width, 3] of any size -> logits: [batch, height, width, 1 or classes]."""
-        _, height, width, _ = dimensions(inputs["image"])
+        return self._segment(scope, inputs["image"]) if scope.run.training else self._infer(scope, inputs)
+
+    def _segment(self, scope: Scope, images: tf.Tensor) -> Tensors:
+        _, height, width, _ = dimensions(images)
         strides = self.encoder.strides()
-        padded = tf.pad(inputs["image"], [[0, 0], [0, -height % strides[-1]], [0, -width % strides[-1]], [0, 0]])
+        padded = tf.pad(images, [[0, 0], [0, -height % strides[-1]], [0, -width % strides[-1]], [0, 0]])
         by_stride = dict(zip(strides, self.encoder(scope / "encoder", padded).values(), strict=False))
         outputs = self.decoder(scope / "decoder", by_stride, 1 if self.is_binary else len(self.facts.labels))
         return outputs | {"logits": outputs["logits"][:, :height, :width]}
 
-    def infer(self, scope: Scope, inputs: Tensors) -> Tensors:
+    def _infer(self, scope: Scope, inputs: Tensors) -> Tensors:
+        """Segments in tiles, and with `flip_average` also the mirrored image."""
+
         def logits(images: tf.Tensor) -> tf.Tensor:
-            return tf.cast(self.network(scope, {"image": images})["logits"], tf.float32)
+            return tf.cast(self._segment(scope, images)["logits"], tf.float32)
 
         def averaged(images: tf.Tensor) -> tf.Tensor:
             plain, mirrored = tf.split(logits(tf.concat([images, images[:, :, ::-1]], 0)), 2)
@@ -135,6 +140,13 @@ class ResnetUnet(Model):
 
     def metrics(self) -> list[Metric]:
         return [ImageIou()] if self.is_binary else [ClassIou(self.facts.labels), ImageIou()]
+
+    def export_spec(self) -> ExportSpec:
+        return replace(super().export_spec(), adjustable=("threshold", "min_area"))
+
+    def threshold_search(self) -> ThresholdSearch | None:
+        """Returns the metric with which `analyze` tunes a segmenter of two classes."""
+        return ThresholdSearch() if self.is_binary else None
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         """`id,rle_mask` for a `.csv`; else a folder of PNGs with the mask values of the training data."""

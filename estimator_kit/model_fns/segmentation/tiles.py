@@ -10,7 +10,7 @@ from estimator_kit.networks.layers import dimensions
 def in_tiles(network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, tile: int, overlap: int) -> tf.Tensor:
     """[batch, height, width, channels] -> [batch, height, width, outputs]. A picture up to `tile` stays whole."""
     if all(side and side <= tile for side in images.shape[1:3]):
-        return pad_batch_of_one(network, images)
+        return network(images)
     count, height, width, channels = dimensions(images)
     (tops, tall), (lefts, wide) = _starts(height, tile, overlap), _starts(width, tile, overlap)
     corners = tf.reshape(tf.stack(tf.meshgrid(tf.range(count), tops, lefts, [0], indexing="ij"), -1), [-1, 4])

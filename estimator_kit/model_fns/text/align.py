@@ -13,6 +13,7 @@ from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.model_fns.base import ExportSpec
 from estimator_kit.model_fns.text.retrieval import EmbeddingAccuracy, Retrieval
 from estimator_kit.model_fns.text.text_model import TextModel
 from estimator_kit.networks.encoder import Encoder
@@ -33,7 +34,6 @@ class Align(TextModel):
     inputs = ("image", "tokens")
     texts = ("caption",)
     compares_examples = True
-    decision_options = ("prompts", "neighbours")
 
     encoder: Encoder = Field("EfficientNet", validate_default=True)
     embed_dim: PositiveInt = 640
@@ -103,6 +103,9 @@ class Align(TextModel):
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {"serving_default": ("image",), "image": ("image",), "text": ("tokens",)}
+
+    def export_spec(self) -> ExportSpec:
+        return ExportSpec(adjustable=("prompts", "neighbours"))
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         def line(example: Example, row: Row) -> Row:

@@ -13,6 +13,7 @@ from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats.writers import write_labels
 from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
+from estimator_kit.model_fns.base import Accepts
 from estimator_kit.model_fns.text.label_scores import FrequentErrors, LabelScores
 from estimator_kit.model_fns.text.text_model import TextModel
 from estimator_kit.networks.layers import dense
@@ -35,7 +36,7 @@ class SpanClassifier(TextModel):
     inputs = ("tokens",)
     targets = ("label",)
     texts = ("left", "span", "right")
-    uses_class_weights = True
+    accepts = Accepts(class_weights=True)
 
     replace_span: str | None = None
     """A piece of the vocabulary, such as '[unused1]' in quotes, that stands in for every span."""

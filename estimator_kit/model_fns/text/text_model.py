@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -9,9 +10,9 @@ from pydantic import Field
 from estimator_kit.compat import tf
 from estimator_kit.config.options import BelowOne, Location, Options, PositiveInt
 from estimator_kit.errors import UserError, suggest
-from estimator_kit.inputs.loader import in_threads, spread
-from estimator_kit.inputs.source import Source
-from estimator_kit.model_fns.base import Model
+from estimator_kit.inputs.loader import in_threads
+from estimator_kit.inputs.source import Source, spread
+from estimator_kit.model_fns.base import ExportSpec, Model
 from estimator_kit.model_fns.text import wordpiece
 from estimator_kit.model_fns.text.bert import ACTIVATIONS, Architecture, read_at
 from estimator_kit.networks.scope import Scope
@@ -103,9 +104,9 @@ class TextModel(Model):
     def assets(self) -> dict[str, str]:
         return super().assets() | {"vocab.txt": self.facts.studied["vocabulary"] + "\n"}
 
-    def averages_with(self, other: Model) -> bool:
-        """An example is encoded once for all members."""
-        return super().averages_with(other) and isinstance(other, TextModel) and self.encoding() == other.encoding()
+    def export_spec(self) -> ExportSpec:
+        spec = super().export_spec()  # an ensemble encodes each example once, so its members must encode alike
+        return replace(spec, ensemble_key=spec.ensemble_key and (spec.ensemble_key, self.encoding()))
 
     def encoding(self) -> tuple[Any, ...]:
         """All that `encode` depends on."""

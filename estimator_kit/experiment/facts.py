@@ -1,6 +1,5 @@
 """Finds the facts of a config's data, and checks that data and model fit each other."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -8,21 +7,18 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.experiment.config import Config
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.loader import in_threads, spread, transformed_specs
-from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float
-from estimator_kit.model_fns.base import Model
+from estimator_kit.inputs.loader import in_threads, transformed_specs
+from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float, spread
+from estimator_kit.model_fns.base import with_facts
 from estimator_kit.transforms.base import Chain, Transform
 from estimator_kit.transforms.framing import RandomCrop, Resize
 from estimator_kit.transforms.stacks import Views
 
-_SAMPLES = 9
 _SCANNED_BYTES = 2**27
 
 
 def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts:
-    """`studied` is what the model found when its run began, if it has begun."""
-    if own := config.data.input_functions():
-        return Facts(counts=dict.fromkeys(own))
+    """Collects the facts of the data. `studied` is what `Model.study` returned when the run began, if it has."""
     if TRAIN not in data.splits:
         raise UserError(f"data: {config.data.name} has no split called 'train', only {listing(data.splits)}.")
     raise_all(
@@ -35,14 +31,13 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
         labels=data.labels,
         class_weights=_class_weights(config.data.class_weights, data.labels),
         counts={name: len(source) for name, source in data.splits.items()},
-        fingerprints=digests(data.splits),
+        fingerprints=fingerprints(data.splits),
         extra=data.extra,
         studied=studied or config.model.study(data.splits[TRAIN], weights),
     )
-    model = config.model.given(facts)
-    fields = describe_fields(_samples(encoded(data.splits[TRAIN], model)), model.ragged)
-    if not model.has_own_model_fn:
-        wanted = (*model.inputs, *model.targets)
+    model = with_facts(config.model, facts)
+    fields = describe_fields(data.splits[TRAIN].map(model.encode).samples(), model.ragged)
+    if wanted := (*model.inputs, *model.targets):
         if missing := [name for name in wanted if name not in fields]:
             raise UserError(
                 f"model.class {model.name} needs examples with {listing(wanted)}, but those of data.class "
@@ -50,7 +45,7 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
             )
         fields = {name: fields[name] for name in wanted}
     if not type(config.data).__module__.startswith("estimator_kit."):  # the kit's own keep one type to a field
-        fields |= _floats_among_integers(fields, [encoded(each, model) for each in data.splits.values()])
+        fields |= _floats_among_integers(fields, [each.map(model.encode) for each in data.splits.values()])
     unusable = [each for each in config.data.transforms if each.needs not in fields]
     raise_all(
         "data.transforms:",
@@ -70,15 +65,8 @@ def _floats_among_integers(fields: dict[str, Field], sources: list[Source]) -> d
     return {name: fields[name].model_copy(update={"dtype": "float32"}) for name in floats}
 
 
-def digests(splits: dict[str, Source]) -> dict[str, str]:
-    return fingerprints(splits, _samples)
-
-
-def encoded(source: Source, model: Model) -> Source:
-    return dataclasses.replace(source, read=lambda number: model.encode(source.read(number)))
-
-
 def find_chain(config: Config, facts: Facts) -> Chain:
+    """Returns the configured transforms, with a size if they leave it open, and the model's closing ones."""
     transforms = config.data.transforms
     sized = _with_size(transforms, facts) if "image" in facts.fields else transforms
     return Chain([*sized, *config.model.closing_transforms()])
@@ -97,10 +85,6 @@ def _with_size(transforms: list[Transform], facts: Facts) -> list[Transform]:
     size = [side or usual for side, usual in sides]
     fit = RandomCrop(size=size) if "mask" in facts.fields else Resize(size=size)  # a segmenter keeps the scale
     return [*chain.transforms, fit, *transforms[len(chain.transforms) :]]
-
-
-def _samples(source: Source) -> list[dict]:
-    return [source.read(number) for number in spread(len(source), _SAMPLES)]
 
 
 def _class_weights(given: dict[str, float], labels: list[str]) -> list[float] | None:
