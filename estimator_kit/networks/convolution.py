@@ -1,8 +1,5 @@
 """Convolution, in whichever of its equal forms oneDNN computes quickly and rightly."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from estimator_kit.compat import tf, tf1
@@ -59,23 +56,3 @@ def _cells(x: tf.Tensor) -> np.ndarray:
 def _windows(cells: np.ndarray, kernel: tf.Tensor, stride: int) -> np.ndarray:
     """[rows, columns, tall, wide]: the cells that each output pixel reads."""
     return np.lib.stride_tricks.sliding_window_view(cells, tuple(kernel.shape[:2]))[::stride, ::stride]
-
-
-def pad_batch_of_one(network: Callable[[Any], Any], inputs: Any) -> Any:
-    """Builds the network again through `with_batch_of_two` if it has convolutions that are not the kit's own."""
-    if tf.nest.flatten(inputs)[0].shape[0] is not None:
-        return network(inputs)
-    graph = tf1.get_default_graph()
-    before, outputs = len(graph.get_operations()), network(inputs)
-    is_at_risk = any(op.type in ("Conv2D", "DepthwiseConv2dNative") for op in graph.get_operations()[before:])
-    return with_batch_of_two(network, inputs) if is_at_risk else outputs
-
-
-def with_batch_of_two(network: Callable[[Any], Any], inputs: Any) -> Any:
-    """Runs a batch of unknown size that turns out to hold one image as a batch of two.
-
-    TensorFlow 2.22 gives a lone image to oneDNN's reference convolution, which is 800 times slower.
-    """
-    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
-    outputs = network(tf.nest.map_structure(lambda x: tf.gather(x, tf.range(tf.maximum(count, 2)) % count), inputs))
-    return tf.nest.map_structure(lambda x: x[:count], outputs)

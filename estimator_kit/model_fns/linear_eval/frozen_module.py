@@ -8,12 +8,12 @@ from pydantic import Field
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.compat.batch_of_one import with_batch_of_two
 from estimator_kit.compat.paths import literal
 from estimator_kit.config.options import Location, Options, PositiveInt, Strings
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.source import Source, fingerprints
 from estimator_kit.model_fns.linear_eval.pooling import PoolMode, pool_to
-from estimator_kit.networks.convolution import with_batch_of_two
 from estimator_kit.pretrained.sources import resolve_module
 from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import RunDir

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from estimator_kit.compat import tf
-from estimator_kit.networks.convolution import pad_batch_of_one
+from estimator_kit.compat.batch_of_one import pad_batch_of_one
 from estimator_kit.networks.layers import dimensions
 
 
