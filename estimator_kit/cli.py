@@ -13,72 +13,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import estimator_kit
-from estimator_kit.errors import KitError
+from absl import flags
+from absl import logging as absl_logging
+from absl.flags import argparse_flags
 
-_FLAGS: dict[str, dict[str, Any]] = {
-    "config": {"metavar": "FILE", "help": "a YAML config"},
-    "model_dir": {"metavar": "DIR", "help": "the run directory"},
-    "checkpoint": {"metavar": "WHICH", "help": "best (the default), latest, average or a step"},
-    "output": {"metavar": "PATH", "help": "where to write"},
-    "set": {
-        "dest": "overrides",
-        "action": "append",
-        "metavar": "KEY=VALUE",
-        "help": "change a key of the config; repeatable",
-    },
-    "fresh": {"action": "store_true", "help": "move the old run aside and start again"},
-    "dry_run": {"action": "store_true", "help": "two steps, an evaluation and an export in a scratch folder"},
-    "profile": {"action": "store_true", "help": "trace a few steps and list the top ops"},
-    "split": {"metavar": "NAME", "help": "the split to score (default: evaluation.split)"},
-    "watch": {"action": "store_true", "help": "score every scheduled checkpoint until training is done"},
-    "timeout": {"type": float, "metavar": "SECONDS", "help": "give up after waiting this long for the trainer"},
-    "checkpoints": {"nargs": "+", "action": "extend", "metavar": "STEP", "help": "the checkpoints to use"},
-    "input": {"metavar": "PATH", "help": "a file, a folder or a glob to predict for"},
-    "module": {"action": "append", "metavar": "DIR", "help": "an exported module to use instead of a run; repeatable"},
-    "gate": {"action": "append", "metavar": "DIR", "help": "an EmptyMask run or module that blanks masks; repeatable"},
-    "weights": {
-        "nargs": "?",
-        "metavar": "WEIGHTS",
-        "help": "a checkpoint, run, module, .safetensors file or hf://owner/name",
-    },
-    "batches": {"metavar": "FILE.png", "help": "draw training examples after augmentation"},
-    "workers": {"type": int, "metavar": "N", "help": "the number of trainers, the chief included (default: 2)"},
-    "evaluator": {"action": "store_true", "help": "add an evaluator task"},
-    "open_ports": {"action": "store_true", "help": "use the machine's network: whoever reaches a port can run code"},
-    "script": {"metavar": "SCRIPT.py", "help": "the program"},
-    "arguments": {"nargs": argparse.REMAINDER, "metavar": "ARGS", "help": "its arguments"},
-    "name": {"nargs": "?", "metavar": "NAME", "help": "which one; without it, all are listed"},
-    "imports": {
-        "nargs": "+",
-        "action": "extend",
-        "metavar": "MODULE",
-        "help": "modules or .py files that register your own classes",
-    },
-    "last": {"type": int, "metavar": "N", "help": "use the newest N checkpoints"},
-}
-_PRINTED = ("config", "inspect", "list", "schema")
-"""The verbs whose result is their output, unless that goes to a file."""
-_POSITIONAL = ("name", "weights", "script", "arguments")
-_VERBS = {  # * marks a required flag, + one that may be repeated
-    "init": ("write a shipped config out to edit", "name output"),
-    "train": ("train, evaluate and export; run again to resume", "config* model_dir set fresh dry_run profile"),
-    "evaluate": ("score one checkpoint, or follow a run", "model_dir* checkpoint set split watch timeout"),
-    "export": ("write a TF-Hub module", "model_dir* checkpoint output set"),
-    "average": ("average checkpoints of a run", "model_dir* checkpoints last"),
-    "predict": (
-        "predict for new files; several models are averaged",
-        "model_dir+ checkpoint+ module gate input* output* set imports",
-    ),
-    "inspect": ("list variables, try a warm start, or draw training batches", "weights config batches set"),
-    "analyze": ("search a segmenter's threshold and minimum area", "model_dir* checkpoint set"),
-    "convert": ("write a config's data as TFRecord shards", "config* output* set"),
-    "launch": ("train on a cluster of local processes", "config* workers evaluator model_dir set fresh open_ports"),
-    "run": ("run a TensorFlow 2.15 Estimator program unchanged", "script arguments"),
-    "config": ("check a config and print it resolved", "config* set"),
-    "list": ("show the registered classes, or one kind or class, with their options", "name config imports"),
-    "schema": ("write the JSON Schema of configs, or to a .md file, their reference", "config imports output"),
-}
+import estimator_kit
+from estimator_kit.errors import KitError, UserError
+
+Flag = dict[str, Any]
+"""A flag's `name`, and the keyword arguments of `add_argument`."""
 
 
 class _Once(argparse.Action):
@@ -90,42 +33,128 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
+def _flag(name: str, metavar: str, help: str, **options: Any) -> Flag:
+    return {"name": name, "metavar": metavar, "help": help, "action": _Once} | options
+
+
+def _switch(name: str, help: str) -> Flag:
+    return {"name": name, "help": help, "action": "store_true"}
+
+
+_REQUIRED, _REPEATED, _LIST = {"required": True}, {"action": "append"}, {"nargs": "+", "action": "extend"}
+_CONFIG = _flag("--config", "FILE", "a YAML config")
+_MODEL_DIR = _flag("--model_dir", "DIR", "the run directory")
+_CHECKPOINT = _flag("--checkpoint", "WHICH", "best (the default), latest, average or a step")
+_OUTPUT = _flag("--output", "PATH", "where to write")
+_SET = _flag("--set", "KEY=VALUE", "change a key of the config; repeatable", dest="overrides") | _REPEATED
+_IMPORTS = _flag("--imports", "MODULE", "modules or .py files that register your own classes") | _LIST
+_NAME = _flag("name", "NAME", "which one; without it, all are listed", nargs="?")
+_FRESH = _switch("--fresh", "move the old run aside and start again")
+_DRY_RUN = _switch("--dry_run", "two steps, an evaluation and an export in a scratch folder")
+_PROFILE = _switch("--profile", "trace a few steps and list the top ops")
+_SPLIT = _flag("--split", "NAME", "the split to score (default: evaluation.split)")
+_WATCH = _switch("--watch", "score every scheduled checkpoint until training is done")
+_TIMEOUT = _flag("--timeout", "SECONDS", "give up after waiting this long for the trainer", type=float)
+_CHECKPOINTS = _flag("--checkpoints", "STEP", "the checkpoints to use") | _LIST
+_LAST = _flag("--last", "N", "use the newest N checkpoints", type=int)
+_INPUT = _flag("--input", "PATH", "a file, a folder or a glob to predict for") | _REQUIRED
+_MODULE = _flag("--module", "DIR", "an exported module to use instead of a run; repeatable") | _REPEATED
+_GATE = _flag("--gate", "DIR", "an EmptyMask run or module that blanks masks; repeatable") | _REPEATED
+_WEIGHTS = _flag("weights", "WEIGHTS", "a checkpoint, run, module, .safetensors file or hf://owner/name", nargs="?")
+_BATCHES = _flag("--batches", "FILE.png", "draw training examples after augmentation")
+_WORKERS = _flag("--workers", "N", "the number of trainers, the chief included (default: 2)", type=int)
+_EVALUATOR = _switch("--evaluator", "add an evaluator task")
+_OPEN_PORTS = _switch("--open_ports", "use the machine's network: whoever reaches a port can run code")
+_SCRIPT = _flag("script", "SCRIPT.py", "the program")
+_ARGUMENTS = _flag("arguments", "ARGS", "its arguments", nargs=argparse.REMAINDER)
+_JSON = _switch("--json", "print the result as one JSON object")
+_VERBOSE = _switch("--verbose", "show TensorFlow's own messages")
+
+_VERBS: dict[str, tuple[str, list[Flag]]] = {
+    "init": ("write a shipped config out to edit", [_NAME, _OUTPUT]),
+    "train": (
+        "train, evaluate and export; run again to resume",
+        [_CONFIG | _REQUIRED, _MODEL_DIR, _SET, _FRESH, _DRY_RUN, _PROFILE],
+    ),
+    "evaluate": (
+        "score one checkpoint, or follow a run",
+        [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _SET, _SPLIT, _WATCH, _TIMEOUT],
+    ),
+    "export": ("write a TF-Hub module", [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _OUTPUT, _SET]),
+    "average": ("average checkpoints of a run", [_MODEL_DIR | _REQUIRED, _CHECKPOINTS, _LAST]),
+    "predict": (
+        "predict for new files; several models are averaged",
+        [_MODEL_DIR | _REPEATED, _CHECKPOINT | _REPEATED, _MODULE, _GATE, _INPUT, _OUTPUT | _REQUIRED, _SET, _IMPORTS],
+    ),
+    "inspect": ("list variables, try a warm start, or draw training batches", [_WEIGHTS, _CONFIG, _BATCHES, _SET]),
+    "analyze": ("search a segmenter's threshold and minimum area", [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _SET]),
+    "convert": ("write a config's data as TFRecord shards", [_CONFIG | _REQUIRED, _OUTPUT | _REQUIRED, _SET]),
+    "launch": (
+        "train on a cluster of local processes",
+        [_CONFIG | _REQUIRED, _WORKERS, _EVALUATOR, _MODEL_DIR, _SET, _FRESH, _OPEN_PORTS],
+    ),
+    "run": ("run a TensorFlow 2.15 Estimator program unchanged", [_SCRIPT, _ARGUMENTS]),
+    "config": ("check a config and print it resolved", [_CONFIG | _REQUIRED, _SET]),
+    "list": ("show the registered classes, or one kind or class, with their options", [_NAME, _CONFIG, _IMPORTS]),
+    "schema": ("write the JSON Schema of configs, or to a .md file, their reference", [_CONFIG, _IMPORTS, _OUTPUT]),
+}
+"""Each verb's help line and flags. The flags become the keyword arguments of the function `estimator_kit.VERB`."""
+_PRINTED = ("config", "inspect", "list", "schema")
+"""The verbs that print their result, unless it goes to `--output`."""
+_ABSL_HELP = (
+    "--flagfile=FILE reads more flags from a file. --verbosity=N shows debug messages at 1, progress at 0 (the "
+    "default), and only warnings at -1. The absl flags that your imported code defines are accepted too."
+)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="estimator-kit", description="Trains models from one YAML file, on tf.estimator."
-    )
+    inherited = flags.FlagValues()  # not FLAGS itself, where a user's flag may have the name of one of the kit's
+    inherited["verbosity"] = flags.FLAGS[absl_logging.VERBOSITY.name]
+    description = "Trains models from one YAML file, on tf.estimator."
+    parser = argparse.ArgumentParser("estimator-kit", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=estimator_kit.__version__)
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    for verb, (purpose, flags) in _VERBS.items():
-        own = verbs.add_parser(
-            verb, help=purpose, description=purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    verbs = parser.add_subparsers(
+        dest="verb", required=True, metavar="VERB", parser_class=argparse_flags.ArgumentParser
+    )
+    for verb, (summary, verb_flags) in _VERBS.items():
+        # `run` leaves --flagfile and --verbosity to its script.
+        absl: Any = (
+            {"inherited_absl_flags": None}
+            if verb == "run"
+            else {"inherited_absl_flags": inherited, "epilog": _ABSL_HELP}
         )
-        for flag in flags.split():
-            name = flag.rstrip("*+")
-            if name in _POSITIONAL:
-                own.add_argument(name, **_FLAGS[name])
-            else:
-                action: dict[str, Any] = {"action": "append" if flag.endswith("+") else _Once}
-                own.add_argument(f"--{name}", required=flag.endswith("*"), **action | _FLAGS[name])
-        own.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        own.add_argument("--verbose", action="store_true", help="show TensorFlow's own messages")
+        subparser = verbs.add_parser(
+            verb, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False, **absl
+        )
+        for flag in map(dict, [*verb_flags, _JSON, _VERBOSE]):
+            subparser.add_argument(flag.pop("name"), **flag)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs one command, and returns its exit status."""
-    flags = vars(_parser().parse_args(arguments))
-    verb, as_json = flags.pop("verb"), flags.pop("json", False)
-    if flags.pop("verbose", False):
+    """Runs one command.
+
+    Args:
+        arguments: The verb and its flags; by default `sys.argv[1:]`.
+
+    Returns:
+        The exit status.
+    """
+    parser = _parser()
+    try:
+        namespace, unknown = parser.parse_known_args(arguments)
+    except flags.Error as error:  # an unreadable --flagfile, or a --verbosity that is no number
+        parser.error(str(error))
+    options = vars(namespace)
+    verb, as_json = options.pop("verb"), options.pop("json", False)
+    if verb == "run" and unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}. The script's flags go after its name.")
+    if options.pop("verbose", False):
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
         logging.getLogger("tensorflow").setLevel(logging.INFO)
     try:
-        if "config" in flags:  # a syntax error need not wait for TensorFlow to load
-            from estimator_kit.config.reading import read_layers
-
-            read_layers(flags["config"], flags.get("overrides", ()))
         with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
-            result = _load(verb)(**flags)
+            result = _load(verb)(**options) if verb == "run" else _call(verb, options, unknown)
     except KitError as error:
         with contextlib.suppress(OSError):  # the terminal may be gone
             print(error, file=sys.stderr)
@@ -134,9 +163,50 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     if as_json:
         print(json.dumps(_json_ready(result)))
-    elif verb in _PRINTED and "output" not in flags:
+    elif verb in _PRINTED and "output" not in options:
         print(result)
     return 0
+
+
+def _call(verb: str, options: dict[str, Any], unknown: list[str]) -> Any:
+    """Calls a verb's function, once the user's own absl flags have claimed the `unknown` arguments."""
+    from estimator_kit.config import reading, user_flags  # these imports would slow `--help` down
+    from estimator_kit.report import terminal
+
+    # Read before TensorFlow loads, so that a syntax error shows at once.
+    settings, _ = reading.read_layers(options.get("config", {}), options.get("overrides", ()))
+    terminal.show_absl_messages()
+    with user_flags.command_line(unknown, options):
+        function = _load(verb)
+        if unknown:
+            _import_user_code(options, settings)
+        return function(**options)
+
+
+def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Imports the code that a command names, which parses its flags. Raises if any argument is left over."""
+    from estimator_kit.config import importing, user_flags
+    from estimator_kit.config.options import as_list
+    from estimator_kit.experiment.experiment import saved_config
+    from estimator_kit.experiment.loading import load_config
+    from estimator_kit.run_dir.directory import RunDir
+
+    problem = ""
+    try:
+        importing.import_all([*options.get("imports", ()), *as_list(settings.get("imports") or [])])
+        if "config" in options:
+            load_config(options["config"], options.get("overrides", ()))
+        else:
+            for run in map(RunDir, as_list(options.get("model_dir", []))):
+                if run.exists():
+                    saved_config(run, options.get("overrides", ()))
+    except UserError as error:  # it may be why a flag is undefined; otherwise the verb reports it
+        problem = f"\n{error}"
+    if user_flags.unparsed:
+        raise UserError(
+            f"unrecognized arguments: {' '.join(user_flags.unparsed)}. They are neither in this verb's --help "
+            f"nor absl flags of the code that the config imports.{problem}"
+        )
 
 
 def _load(verb: str) -> Any:

@@ -11,8 +11,10 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Annotated, Any
 
+from absl import flags
 from pydantic import AfterValidator
 
+from estimator_kit.config import user_flags
 from estimator_kit.config.options import absolute
 from estimator_kit.errors import UserError, suggest
 
@@ -45,8 +47,15 @@ def import_module(name: str) -> ModuleType:
             raise UserError(f"the file {name} does not exist.")
         folder, module = os.path.split(name.removesuffix(".py"))
     search_in(folder)
+    user_flags.allow_defaults()
     try:
-        return _import_file(module, name) if name.endswith(".py") else importlib.import_module(module)
+        imported = _import_file(module, name) if name.endswith(".py") else importlib.import_module(module)
+        user_flags.parse()
+        return imported
+    except flags.UnparsedFlagAccessError as error:
+        raise UserError(f"cannot import {name}: {error} Read the flag inside a function.") from None
+    except flags.Error as error:
+        raise UserError(f"the flags of {name}: {error}") from None
     except ModuleNotFoundError as error:
         raise UserError(f"cannot import {name}: {error}. Install it, or give the path of its .py file.") from None
     except SyntaxError as error:

@@ -3,9 +3,9 @@
 import logging
 
 from estimator_kit.compat import loading
-from estimator_kit.report.terminal import start_logging
+from estimator_kit.report import terminal
 
-start_logging()
+terminal.start_logging()
 if not loading.is_verbose():
-    for _library in ("tensorflow", "absl"):
-        logging.getLogger(_library).setLevel(logging.ERROR)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    logging.getLogger("absl").addFilter(terminal.hide_tensorflow_messages)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from estimator_kit.config import user_flags
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError
 from estimator_kit.experiment.experiment import resolve
@@ -49,6 +50,7 @@ def launch(
     command += [f"--set={override}" for override in overrides]
     command += ["--model_dir", os.fspath(model_dir)] if model_dir else []
     command += ["--fresh"] if fresh else []
+    command += user_flags.given
 
     with Signals("Run the same command again to resume.").handled():
         if not open_ports:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import estimator_kit.compat  # noqa: F401  (the point of this verb)
 from estimator_kit.errors import UserError
+from estimator_kit.report import terminal
 
 
 def run(script: str | os.PathLike[str], arguments: Sequence[str] = ()) -> None:
@@ -15,8 +16,8 @@ def run(script: str | os.PathLike[str], arguments: Sequence[str] = ()) -> None:
     path = os.fspath(script)
     if not os.path.exists(path):
         raise UserError(f"The script {path} does not exist.")
-    for library in ("tensorflow", "absl"):  # the script decides what it logs
-        logging.getLogger(library).setLevel(logging.NOTSET)
+    logging.getLogger("tensorflow").setLevel(logging.NOTSET)  # the script decides what it logs
+    logging.getLogger("absl").removeFilter(terminal.hide_tensorflow_messages)
     before = sys.argv, sys.path[:]
     sys.argv = [path, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))

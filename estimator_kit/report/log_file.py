@@ -16,7 +16,7 @@ class LogFile(logging.Handler):
     """Collects messages at once, but writes none before `open`, so that a failed start leaves a run untouched."""
 
     def __init__(self, require_lock: Callable[[], None] = lambda: None) -> None:
-        super().__init__()
+        super().__init__(logging.INFO)
         self.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         self._require_lock = require_lock
         self._path: str | None = None

@@ -4,11 +4,14 @@ import contextlib
 import datetime
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, cast
 
+from absl import flags
+from absl import logging as absl_logging
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
@@ -39,20 +42,46 @@ ON_THE_BAR = {"on_the_bar": True}
 """Marks a message that a terminal need not print, because its progress bar says the same."""
 
 
-class _Handler(logging.Handler):
+def _is_shown(level: int) -> bool:
+    """Whether absl's verbosity lets messages of this level through. Unless it was set, it is INFO, as in `app.run`."""
+    verbosity = absl_logging.INFO if flags.FLAGS["verbosity"].using_default_value else absl_logging.get_verbosity()
+    return absl_logging.converter.standard_to_absl(level) <= verbosity
+
+
+class _Handler(absl_logging.PythonHandler):
+    """Prints above the progress bar. In a program under `absl.app.run`, absl's own handler gets the messages."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not (console.is_terminal and getattr(record, "on_the_bar", False)):
-            console.print(
-                record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None, soft_wrap=True
-            )
+        if not _is_shown(record.levelno) or (console.is_terminal and getattr(record, "on_the_bar", False)):
+            return
+        if absl_logging.get_absl_handler() in logging.root.handlers:
+            absl_logging.get_absl_handler().handle(record)
+        else:
+            text = self.format(record) if _is_shown(logging.DEBUG) else logging.Formatter().format(record)
+            console.print(text, style="yellow" if record.levelno >= logging.WARNING else None, soft_wrap=True)
+
+
+_HANDLER = _Handler()
 
 
 def start_logging() -> None:
-    """Sends the kit's messages to stderr, unless the calling program has given them a handler."""
+    """Sends the kit's messages to stderr, unless the calling program has given their logger a handler."""
     if not log.handlers:
-        log.addHandler(_Handler())
-        log.setLevel(logging.INFO)
-        log.propagate = False
+        log.addHandler(_HANDLER)
+    log.setLevel(log.level or logging.DEBUG)  # the handlers filter, so that train.log does not depend on the verbosity
+    log.propagate = False
+
+
+def show_absl_messages() -> None:
+    """Prints what a user's code logs through `absl.logging` in the same way as the kit's messages."""
+    flags.FLAGS.set_default("verbosity", absl_logging.INFO)
+    absl_logging.get_absl_logger().addHandler(_HANDLER)
+    absl_logging.get_absl_logger().propagate = False
+
+
+def hide_tensorflow_messages(record: logging.LogRecord) -> bool:
+    """A logging filter that drops the messages of TensorFlow, Keras and their add-ons, except errors."""
+    return record.levelno >= logging.ERROR or not re.search(r"-packages/(tensor|tf_keras|keras)", record.pathname)
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -82,13 +111,7 @@ class Meter:
         columns = [progress.TextColumn(what), progress.BarColumn(20), progress.MofNCompleteColumn()]
         status = progress.TextColumn("{task.description}", markup=False)
         self._bar = progress.Progress(
-            *columns,
-            status,
-            console=console,
-            disable=not console.is_terminal,
-            refresh_per_second=2,
-            redirect_stdout=False,
-            transient=True,
+            *columns, status, console=console, refresh_per_second=2, redirect_stdout=False, transient=True
         )
         self._task = self._bar.add_task("", total=total, completed=done)
         self._total = total
@@ -96,13 +119,8 @@ class Meter:
 
     @contextlib.contextmanager
     def shown(self) -> Iterator["Meter"]:
-        if console.is_terminal:
-            self._bar.start()
-        try:
+        with self._bar if console.is_terminal and _is_shown(logging.INFO) else contextlib.nullcontext():
             yield self
-        finally:
-            if console.is_terminal:
-                self._bar.stop()
 
     def counting(self, items: Iterable[Any], size: Callable[[Any], int] = lambda item: 1) -> Iterator[Any]:
         """Passes the items on. Away from a terminal, it prints a line every ten seconds."""
