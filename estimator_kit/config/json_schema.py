@@ -1,125 +1,101 @@
-"""The config as a JSON Schema, for editors and for the reference.
+"""The JSON Schema of configs, for editors and the reference. Pydantic writes it; this module adds the kit's rules."""
 
-A file may leave any key to the files that it extends, so the schema requires none.
-"""
+from collections.abc import Mapping
+from typing import Any
 
-import ast
-import functools
-import inspect
-import itertools
-import textwrap
-import types
-import typing
-from typing import Annotated, Any, Literal
+from pydantic._internal._docs_extraction import extract_docstrings_from_cls
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from pydantic import BeforeValidator
-from pydantic.fields import FieldInfo
-
-from estimator_kit import registry
 from estimator_kit.config.options import Options, as_plain
-from estimator_kit.experiment.config import Config
 
 Schema = dict[str, Any]
-_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_NULL = {"type": "null"}
 
 
-def json_schema() -> Schema:
-    """Covers every class that is registered so far."""
-    definitions: Schema = {}
-    whole = _section(Config, definitions)
-    extends = _option(_either({"type": "string"}, _list_of({"type": "string"})), "Relative to this file.")
-    for kind in registry.KINDS:
-        classes = dict(sorted(registry.registered(kind).items()))
-        definitions |= {f"{kind}.{name}": _section(each, definitions, name) for name, each in classes.items()}
-        cases = [
-            {"if": {"properties": {"class": {"const": name}}, "required": ["class"]}, "then": _link(f"{kind}.{name}")}
-            for name in classes
-        ]
-        chosen = {"type": "object", "properties": {"class": {"enum": list(classes)}}, "allOf": cases}
-        definitions[kind] = _either({"enum": list(classes)}, chosen)
+def json_schema(config: type[Options], registered: Mapping[str, Mapping[str, type[Options]]]) -> Schema:
+    """Builds the schema. It requires no key, since a file may leave any to the files that it extends.
+
+    Args:
+        config: The class of a whole config.
+        registered: The classes that a config can choose, by kind and name.
+
+    Returns:
+        A draft-07 schema. The definition of each kind's base class has the kind as `x-kind`.
+    """
+    classes = [cls for by_name in registered.values() for cls in by_name.values()]
+    bases = {vars(base)["kind"]: base for cls in classes for base in cls.__mro__ if "kind" in vars(base)}
+    links, generated = models_json_schema(
+        [(cls, "validation") for cls in (config, *bases.values(), *classes)],
+        by_alias=False,
+        ref_template="#/definitions/{model}",
+        schema_generator=_Generator,
+    )
+    definitions = generated["$defs"]
+    for kind, base in bases.items():
+        choices = {name: links[cls, "validation"] for name, cls in sorted(registered[kind].items())}
+        definitions[linked_name(links[base, "validation"])] = _choice_of_class(choices) | {"x-kind": kind}
+    root = definitions.pop(linked_name(links[config, "validation"]))
+    files = _any_of({"type": "string"}, {"type": "array", "items": {"type": "string"}}, {"type": "null"})
+    root["properties"] = {"extends": files | {"description": "Relative to this file."}} | root["properties"]
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "An estimator_kit config"}
-    return head | whole | {"properties": {"extends": extends} | whole["properties"], "definitions": definitions}
+    return head | root | {"definitions": definitions}
 
 
-def _section(section: type[Options], definitions: Schema, name: str | None = None) -> Schema:
-    notes = {key: note for owner in reversed(section.__mro__) for key, note in _notes(owner).items()}
-    properties = {
-        key: _option(_type(field.annotation, field.metadata, definitions), notes.get(key), field)
-        for key, field in section.model_fields.items()
-    }
-    return {
-        "type": "object",
-        "description": " ".join((section.__doc__ or "").split()),
-        "properties": ({"class": {"const": name}} if name else {}) | properties,
-        "additionalProperties": False,
-    }
+def linked_name(schema: Schema) -> str:
+    """Returns the name of the definition that `schema` refers to, or "" if it is no reference."""
+    return schema.get("$ref", "").rpartition("/")[2]
 
 
-def _option(kind: Schema, note: str | None, field: FieldInfo | None = None) -> Schema:
-    """A blank value stands for the default, so null is always allowed."""
-    found = _either(kind, _NULL) | ({"description": note} if note else {})
-    if field is None or field.is_required():
-        return found | ({"x-required": True} if field else {})
-    default = field.get_default(call_default_factory=True)
-    if isinstance(default, Options):
-        return found | ({"default": default.name} if isinstance(default, registry.Component) else {})
-    return found if default in (None, [], {}) else found | {"default": as_plain(default, brief=True)}
+class _Generator(GenerateJsonSchema):
+    def model_schema(self, schema: Any) -> Schema:
+        cls, section = schema["cls"], super().model_schema(schema)
+        if not issubclass(cls, Options):
+            return section
+        # `use_attribute_docstrings` would read them as each class is defined, which slows every start.
+        docstrings: dict[str, str] = {}
+        for owner in reversed(cls.__mro__[: cls.__mro__.index(Options)]):
+            docstrings |= extract_docstrings_from_cls(owner, use_inspect=True)
+        properties = {"class": {"type": "string"}} if hasattr(cls, "kind") else {}
+        for key, field in cls.model_fields.items():
+            option = properties[key] = _any_of(section["properties"][key], {"type": "null"})  # blank: the default
+            if description := docstrings.get(key, field.description):
+                option["description"] = " ".join(description.split())
+            default = field.get_default(call_default_factory=True)
+            if field.is_required():
+                option["x-required"] = True
+            elif isinstance(default, Options):
+                option |= {"default": default.plain()["class"]} if hasattr(default, "kind") else {}
+            elif default not in (None, [], {}):
+                option["default"] = as_plain(default, brief=True)
+        description = " ".join((cls.__doc__ or "").split())
+        return {"type": "object", "description": description, "properties": properties, "additionalProperties": False}
 
+    def function_before_schema(self, schema: Any) -> Schema:
+        """A `BeforeValidator` allows a short form: one item for a list, or anything else for a mapping."""
+        full = self.generate_inner(schema["schema"])
+        if full.get("type") == "array":
+            return _any_of(full, full.get("items", {}))
+        return _any_of(full, {"not": {"type": "object"}}) if full.get("type") == "object" or "$ref" in full else full
 
-def _type(annotation: Any, metadata: list[Any], definitions: Schema) -> Schema:
-    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if origin is Annotated:
-        return _type(arguments[0], [*metadata, *FieldInfo.from_annotation(annotation).metadata], definitions)
-    if origin in (typing.Union, types.UnionType):
-        return _either(*(_type(each, metadata, definitions) for each in arguments if each is not type(None)))
-    if origin is Literal:
-        return {"enum": list(arguments)}
-    has_short_form = any(isinstance(each, BeforeValidator) for each in metadata)
-    if origin is list:
-        item = _type(arguments[0], [], definitions) if arguments else {}
-        return _either(_list_of(item), item) if has_short_form else _list_of(item)
-    if origin in _TYPES:
-        limits = {word: getattr(each, key) for each in metadata for key, word in _BOUNDS.items() if hasattr(each, key)}
-        return {"type": _TYPES[origin], **limits}
-    if origin is dict:
-        found = {"type": "object", "additionalProperties": _type(arguments[1], [], definitions) if arguments else {}}
-    elif isinstance(origin, type) and issubclass(origin, registry.Component):
-        found = _link(origin.kind)
-    elif isinstance(origin, type) and issubclass(origin, Options):
-        found = _link(origin.__name__)
-        if origin.__name__ not in definitions:
-            definitions[origin.__name__] = {}  # a section may hold its own kind
-            definitions[origin.__name__] = _section(origin, definitions)
-    else:
+    def default_schema(self, schema: Any) -> Schema:
+        return self.generate_inner(schema["schema"])  # `model_schema` writes defaults as YAML has them
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {}
-    return _either(found, {"not": {"type": "object"}}) if has_short_form else found
 
 
-def _either(*choices: Schema) -> Schema:
+def _choice_of_class(choices: dict[str, Schema]) -> Schema:
+    """Allows a class's bare name, or a mapping with that `class` and its options."""
+    cases = [
+        {"if": {"properties": {"class": {"const": name}}, "required": ["class"]}, "then": link}
+        for name, link in choices.items()
+    ]
+    names = {"enum": list(choices)}
+    return _any_of(names, {"type": "object", "properties": {"class": names}, "allOf": cases})
+
+
+def _any_of(*choices: Schema) -> Schema:
     flat = [each for choice in choices for each in choice.get("anyOf", [choice])]
-    return {"anyOf": flat} if flat[1:] else flat[0]
-
-
-def _list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
-
-
-def _link(name: str) -> Schema:
-    return {"$ref": f"#/definitions/{name}"}
-
-
-@functools.cache
-def _notes(owner: type) -> dict[str, str]:
-    """The docstrings below a class's attributes. Pydantic would read them at every start, which is slow."""
-    try:
-        source = textwrap.dedent(inspect.getsource(owner)) if issubclass(owner, Options) else ""
-    except (OSError, TypeError):  # a class that was made without a file
-        return {}
-    body = [line for each in ast.parse(source).body for line in getattr(each, "body", ())]
-    return {
-        ast.unparse(line.target): " ".join(str(below.value.value).split())
-        for line, below in itertools.pairwise(body)
-        if isinstance(line, ast.AnnAssign) and isinstance(below, ast.Expr) and isinstance(below.value, ast.Constant)
-    }
+    return {"anyOf": [each for index, each in enumerate(flat) if each not in flat[:index]]}

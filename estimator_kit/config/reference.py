@@ -1,11 +1,10 @@
 """The JSON Schema in words: for the terminal, and as the manual's reference page."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from estimator_kit import registry
 from estimator_kit.config import yaml_text
-from estimator_kit.config.json_schema import Schema
+from estimator_kit.config.json_schema import Schema, linked_name
 
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _WORDS = {"boolean": "true or false", "string": "text", "object": "mapping"}
@@ -28,23 +27,26 @@ def options(schema: Schema, section: Schema, prefix: str = "") -> Iterator[Optio
     for key, option in section["properties"].items():
         if key == "class":
             continue
-        inner = schema["definitions"].get(_linked(option["anyOf"][0]), {})
+        inner = schema["definitions"].get(linked_name(option["anyOf"][0]), {})
         if "properties" in inner:
             yield from options(schema, inner, f"{prefix}{key}.")
             continue
         default = yaml_text.dump(option["default"], one_line=True) if "default" in option else ""
-        kind, meaning = _in_words(option["anyOf"]), option.get("description", "")
+        kind, meaning = _in_words(schema, option), option.get("description", "")
         yield Option(prefix + key, kind, "required" if "x-required" in option else default, meaning)
 
 
 def classes(schema: Schema, kind: str) -> dict[str, Schema]:
-    return {name: schema["definitions"][f"{kind}.{name}"] for name in schema["definitions"][kind]["anyOf"][0]["enum"]}
+    """Returns the definitions of the registered classes of one kind, by name."""
+    definitions = schema["definitions"]
+    cases = [case for each in definitions.values() if each.get("x-kind") == kind for case in each["anyOf"][1]["allOf"]]
+    return {case["if"]["properties"]["class"]["const"]: definitions[linked_name(case["then"])] for case in cases}
 
 
-def markdown(schema: Schema) -> str:
+def markdown(schema: Schema, kinds: Iterable[str]) -> str:
     """Options that a class shares with an earlier one are only named."""
     parts = [_HEADING, "## Keys", _table(list(options(schema, schema)))]
-    for kind in registry.KINDS:
+    for kind in kinds:
         parts.append(f"## {kind.capitalize()} classes")
         described: dict[Option, str] = {}
         for name, section in classes(schema, kind).items():
@@ -63,21 +65,19 @@ def _table(rows: list[Option]) -> str:
     return "\n".join(["| Key | Type | Default | Meaning |", "|---|---|---|---|", *lines]) if rows else ""
 
 
-def _linked(choice: Schema) -> str:
-    return choice.get("$ref", "").rpartition("/")[2]
-
-
-def _in_words(choices: list[Schema]) -> str:
+def _in_words(schema: Schema, option: Schema) -> str:
+    """Describes the values that an option takes, leaving out null and short forms."""
+    choices = [each for each in option.get("anyOf", [option]) if each.get("type") != "null" and "not" not in each]
     lists = [each for each in choices if each.get("type") == "array"]
-    real = lists or [each for each in choices if each.get("type") != "null" and "not" not in each]
-    return " or ".join(map(_word, real))
+    return " or ".join(_type_name(schema, each) for each in lists or choices)
 
 
-def _word(choice: dict[str, Any]) -> str:
-    if "enum" in choice:
-        return ", ".join(map(str, choice["enum"]))
+def _type_name(schema: Schema, choice: Schema) -> str:
+    if "enum" in choice or "const" in choice:
+        return ", ".join(map(str, choice.get("enum") or [choice["const"]]))
     if choice.get("type") == "array":
-        return f"list of {_in_words(choice['items'].get('anyOf', [choice['items']]))}"
-    name = _linked(choice) or choice.get("type", "any value")
+        return f"list of {_in_words(schema, choice.get('items', {}))}"
+    name = linked_name(choice) or choice.get("type", "any value")
+    name = schema["definitions"].get(name, {}).get("x-kind", name)
     limits = " and ".join(f"{sign} {choice[key]}" for key, sign in _LIMITS.items() if key in choice)
     return f"{_WORDS.get(name, name)} {limits}".strip()

@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from estimator_kit import files
+from estimator_kit import files, registry
 from estimator_kit.config import importing, reference
 from estimator_kit.config.json_schema import json_schema
 from estimator_kit.config.options import absolute, as_list
 from estimator_kit.config.reading import ConfigSource, read_layers
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.config import Config
 from estimator_kit.run_dir.directory import Folder
 
 log = logging.getLogger(__name__)
@@ -39,11 +40,11 @@ def schema(config: ConfigSource | None = None, *, imports: Sequence[str] = (), o
     An `output` that ends in `.md` gets it as a reference page.
     """
     importing.import_all([*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())])
-    found = Schema(json_schema())
+    found = Schema(json_schema(Config, {kind: registry.registered(kind) for kind in registry.KINDS}))
     if output:
         path = absolute(os.fspath(output))
         if files.exists(path) and (files.is_folder(path) or not files.read_bytes(path, 200).startswith(_OPENINGS)):
             raise UserError(f"--output: {path} exists, and is no schema or reference of the kit's. Choose another.")
-        files.write(path, (reference.markdown(found) if path.lower().endswith(".md") else f"{found}\n").encode())
+        files.write(path, reference.markdown(found, registry.KINDS) if path.lower().endswith(".md") else f"{found}\n")
         log.info("Wrote %s", path)
     return found

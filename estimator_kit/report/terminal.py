@@ -12,6 +12,7 @@ from typing import IO, Any, cast
 
 from absl import flags
 from absl import logging as absl_logging
+from absl.logging import converter
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
@@ -45,7 +46,7 @@ ON_THE_BAR = {"on_the_bar": True}
 def _is_shown(level: int) -> bool:
     """Whether absl's verbosity lets messages of this level through. Unless it was set, it is INFO, as in `app.run`."""
     verbosity = absl_logging.INFO if flags.FLAGS["verbosity"].using_default_value else absl_logging.get_verbosity()
-    return absl_logging.converter.standard_to_absl(level) <= verbosity
+    return converter.standard_to_absl(level) <= verbosity
 
 
 class _Handler(absl_logging.PythonHandler):

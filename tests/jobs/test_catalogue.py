@@ -1,6 +1,9 @@
 """`init`, `list` and `schema`."""
 
 import json
+import subprocess
+import sys
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -40,6 +43,27 @@ def test_each_shipped_config_fits_the_schema_and_init_writes_the_same_config(tmp
 def test_the_schema_knows_a_users_classes_and_finds_mistakes(mistake):
     validator = jsonschema.Draft7Validator(kit.schema(imports=[TOYS]))
     assert validator.is_valid(TOY) and validator.is_valid(kit.config(TOY)) and not validator.is_valid(TOY | mistake)
+
+
+def test_the_schema_has_docstrings_defaults_and_short_forms():
+    schema = kit.schema()
+    assert schema["properties"]["batch_size"] == {
+        "anyOf": [{"type": "integer", "exclusiveMinimum": 0}, {"type": "null"}],
+        "default": 32,
+        "description": mock.ANY,
+    }
+    assert "replicas" in schema["properties"]["batch_size"]["description"]
+    validator = jsonschema.Draft7Validator(schema)
+    assert validator.is_valid({"update": {"l2": 0.1, "freeze": "encoder"}, "hooks": ["a:b"], "optimizer": None})
+    assert not validator.is_valid({"checkpoint": {"warm_start": {"also": {"layout": "jax"}}}})
+
+
+def test_the_config_package_imports_nothing_above_it():
+    code = (
+        "import sys; from estimator_kit.config import importing, json_schema, reading, reference; print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert not {"tensorflow", "estimator_kit.registry", "estimator_kit.files"} & set(loaded.split())
 
 
 def test_list_shows_options_with_their_defaults(capsys):
