@@ -1,6 +1,6 @@
 """The private parts of Keras and TensorFlow that `call_keras` needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -9,7 +9,33 @@ from tf_keras.src.backend import RandomGenerator
 from tf_keras.src.backend import deprecated_internal_learning_phase_scope as learning_phase_scope
 from tf_keras.src.layers.normalization.batch_normalization import BatchNormalizationBase
 
-__all__ = ["BatchNormalizationBase", "RandomGenerator", "ancestors", "learning_phase_scope", "writes"]
+__all__ = ["BatchNormalizationBase", "RandomGenerator", "learning_phase_scope"]  # imported for others
+
+
+def is_keras_layer(value: Any) -> bool:
+    """Whether `value` is a Keras 2 layer or model."""
+    return isinstance(value, tf.Module) and hasattr(value, "_callable_losses")
+
+
+def sublayers(layer: Any) -> Iterable[Any]:
+    """Returns the layers directly inside `layer`."""
+    return layer._flatten_layers(recursive=False, include_self=False)
+
+
+def direct_variables(layer: Any) -> list[tf.Variable]:
+    """Returns the variables of `layer` itself, without its sublayers' and without mixed-precision wrappers."""
+    return [getattr(each, "_variable", each) for each in layer._trainable_weights + layer._non_trainable_weights]
+
+
+def regularizers(layer: Any) -> list[Callable[[], Any]]:
+    """Returns the functions that compute the weight penalties of `layer` itself."""
+    return layer._callable_losses
+
+
+def replace_random_generator(layer: Any, make: Callable[[Any], Any]) -> None:
+    """Has `layer` draw its random numbers from `make(layer)`, if it draws any."""
+    if hasattr(layer, "_random_generator"):
+        vars(layer)["_random_generator"] = make(layer)
 
 
 def writes(ops: list[tf.Operation], variables: dict[str, Any]) -> Iterator[tuple[str, tf.Operation]]:

@@ -6,15 +6,9 @@ import tempfile
 from collections.abc import Callable, Collection
 
 from estimator_kit.compat import tf
+from estimator_kit.compat.workarounds import SharedList
 from estimator_kit.run_dir import tensors
 from estimator_kit.warm_start import Plan, Shape
-
-
-class _SharedList(list[str]):
-    """Stays one list when TensorFlow 2.15 deep-copies a cluster's Estimator, which happens before it is filled."""
-
-    def __deepcopy__(self, memo: object) -> "_SharedList":
-        return self
 
 
 class WarmStarter:
@@ -26,7 +20,7 @@ class WarmStarter:
         self._make_plan = make_plan
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
         self.estimator_settings = tf.estimator.WarmStartSettings(
-            os.path.join(self._scratch.name, "weights"), _SharedList()
+            os.path.join(self._scratch.name, "weights"), SharedList()
         )
         self.plan: Plan | None = None
 

@@ -10,12 +10,12 @@ import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.compat.workarounds import unbatch_single
 from estimator_kit.errors import KitError
 from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
@@ -112,7 +112,7 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
     dataset = tf.data.Dataset.range(stream.first_step * (len(offsets) // group), 2**62)
     dataset = dataset.map(plain(fetch), num_parallel_calls=THREADS)
     if chain.transforms or group != stream.rows:
-        dataset = dataset.unbatch() if group > 1 else dataset.map(plain(_only_row))
+        dataset = dataset.unbatch() if group > 1 else dataset.map(plain(unbatch_single))
         dataset = dataset.map(plain(augment), num_parallel_calls=THREADS).batch(stream.rows, drop_remainder=True)
     else:
         dataset = dataset.map(plain(lambda rows, positions: rows))
@@ -121,11 +121,6 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
     options.threading.max_intra_op_parallelism = 1
     options.autotune.enabled = False
     return dataset.prefetch(2 * stream.replicas // stream.pipelines).with_options(options)
-
-
-def _only_row(*batch: Any) -> Any:
-    """In TensorFlow 2.15, `unbatch` crashes on an empty array."""
-    return tf.nest.map_structure(lambda rows: tf.squeeze(rows, 0), batch)
 
 
 def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from estimator_kit.compat import keras, tf, tf1
-from estimator_kit.compat.keras_internals import BatchNormalizationBase, RandomGenerator
+from estimator_kit.compat.keras_internals import BatchNormalizationBase, RandomGenerator, replace_random_generator
 from estimator_kit.errors import UserError
 from estimator_kit.networks import layers
 from estimator_kit.networks.scope import Scope, Statistic
@@ -31,8 +31,7 @@ def adapt(layer: Any) -> None:
     """Changes `layer` in place. Outside `call_keras` it still computes what Keras does."""
     if isinstance(layer, BatchNormalizationBase) and not isinstance(layer, _BatchNorm):
         object.__setattr__(layer, "__class__", _over_batch_norm(layer.__class__))
-    if hasattr(layer, "_random_generator"):
-        vars(layer)["_random_generator"] = _Generator(layer)
+    replace_random_generator(layer, _Generator)
     vars(layer)["add_loss"] = functools.partial(_add_loss, layer)
 
 

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from estimator_kit.compat import keras, tf, tf1
-from estimator_kit.compat.keras_internals import BatchNormalizationBase, ancestors, learning_phase_scope, writes
+from estimator_kit.compat import keras, keras_internals, tf, tf1
 from estimator_kit.errors import UserError
 from estimator_kit.networks.keras_layers import CURRENT_CALL, KerasCall, adapt, refuse_unsupported
 from estimator_kit.networks.scope import Scope, name_hash
@@ -28,7 +27,8 @@ def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     for place, layer in _walk(scope, model):
         own = _register_variables(place, layer)
         variables |= own
-        scopes.setdefault(id(layer), _norm_scope(place, own) if isinstance(layer, BatchNormalizationBase) else place)
+        is_norm = isinstance(layer, keras_internals.BatchNormalizationBase)
+        scopes.setdefault(id(layer), _norm_scope(place, own) if is_norm else place)
         refuse_unsupported(layer)
         adapt(layer)
     before, token = len(graph.get_operations()), CURRENT_CALL.set(KerasCall(scopes, graph))
@@ -46,15 +46,14 @@ def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 def _register_variables(scope: Scope, layer: Any) -> dict[str, tf.Variable]:
     """Adds the layer's own variables to the network's, and returns them by name. A shared one keeps its first name."""
     known, own = scope.weights.variables, {}
-    for variable in layer._trainable_weights + layer._non_trainable_weights:
-        plain = getattr(variable, "_variable", variable)  # without the mixed-precision wrapper
-        name = next((name for name, each in known.items() if each is plain), None)
+    for variable in keras_internals.direct_variables(layer):
+        name = next((name for name, each in known.items() if each is variable), None)
         if name is None:
             name = _unused(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
-            known[name] = plain
+            known[name] = variable
             if not layer.trainable:
                 scope.weights.fixed.add(name)
-        own[name] = plain
+        own[name] = variable
     return own
 
 
@@ -71,7 +70,7 @@ def _norm_scope(scope: Scope, variables: dict[str, tf.Variable]) -> Scope:
 
 def _add_weight_penalties(scope: Scope, model: Any) -> None:
     for _, layer in _walk(scope, model):
-        for regularizer in layer._callable_losses:
+        for regularizer in keras_internals.regularizers(layer):
             if regularizer not in scope.run.regularizers and (penalty := regularizer()) is not None:
                 scope.run.regularizers.add(regularizer)
                 scope.run.penalties.append(penalty)
@@ -79,8 +78,8 @@ def _add_weight_penalties(scope: Scope, model: Any) -> None:
 
 def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[str, Any], outputs: Any) -> None:
     """A graph runs only the assignments that its outputs depend on, and each replica would make its own."""
-    assignments = list(writes(ops, variables))
-    computed = ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
+    assignments = list(keras_internals.writes(ops, variables))
+    computed = keras_internals.ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
     for name, op in assignments:
         if scope.run.replicas.count > 1:
             raise UserError(f"call_keras: a layer assigns to '{name}', which replicas cannot share. Use one replica.")
@@ -99,9 +98,9 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
     random.seed(scope.weights.seed + name_hash(scope.path))  # Keras initialisers draw their seeds from it
     try:
         # Built as for inference, because a synchronised batch norm would otherwise wait for the other replicas.
-        with tf.init_scope(), tf.variable_creator_scope(_mirrored), learning_phase_scope(0):
+        with tf.init_scope(), tf.variable_creator_scope(_mirrored), keras_internals.learning_phase_scope(0):
             model = make()
-            if not isinstance(model, tf.Module) or not hasattr(model, "_callable_losses"):
+            if not keras_internals.is_keras_layer(model):
                 kind = f"{type(model).__module__}.{type(model).__name__}"
                 raise UserError(f"call_keras: '{scope.path}' is a {kind}. Use a layer of estimator_kit.compat.keras.")
             for _, layer in _walk(scope, model):  # before the call that builds them, which they may not survive
@@ -122,7 +121,7 @@ def _mirrored(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable
 
 def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:
     yield scope, layer
-    for child in layer._flatten_layers(recursive=False, include_self=False):
+    for child in keras_internals.sublayers(layer):
         yield from _walk(scope / child.name, child)
 
 

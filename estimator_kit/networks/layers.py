@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from estimator_kit.compat import tf, tf1
-from estimator_kit.networks.convolution import convolve
+from estimator_kit.compat.convolution import convolve
 from estimator_kit.networks.scope import Initializer, Scope, Statistic, constant, normal
 
 

@@ -1,18 +1,19 @@
 """Sums and gathers across the replicas that share a batch. Gradients flow through both."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.workarounds import all_reduce_sum
 
 
+@dataclass
 class Replicas:
-    """One device on its own."""
+    """The replicas that share a batch. This base class is a single device."""
 
-    count = 1
-
-    @property
-    def index(self) -> Any:
-        return 0
+    count: int = 1
+    index: Any = 0
+    """This replica's index: an int or a scalar tensor."""
 
     def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
         return tensors
@@ -31,40 +32,14 @@ class StrategyReplicas(Replicas):
 
     def __init__(self) -> None:
         self._context = tf.distribute.get_replica_context()
-        self.count = self._context.num_replicas_in_sync
-
-    @property
-    def index(self) -> Any:
-        return self._context.replica_id_in_sync_group
+        super().__init__(self._context.num_replicas_in_sync, self._context.replica_id_in_sync_group)
 
     def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
-        if self.count == 1:
-            return tensors
-
-        # In graph mode, the context's own `all_reduce` mistakes the other replicas' variables for its arguments.
-        @tf.custom_gradient
-        def with_gradient(own: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            return tf.identity(total), lambda upstream: (self._totals([tf.convert_to_tensor(upstream)])[0], None)
-
-        totals = self._totals(tensors)
-        return list(map(with_gradient, tensors, totals)) if differentiable else totals
-
-    def _totals(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        def add_up(strategy: Any, *values: Any) -> Any:
-            return strategy.extended.batch_reduce_to("sum", [(value, value) for value in values])
-
-        return [tf.stop_gradient(total) for total in self._context.merge_call(add_up, args=tuple(tensors))]
+        return tensors if self.count == 1 else all_reduce_sum(self._context, tensors, differentiable)
 
 
 class TpuReplicas(Replicas):
     """The cores of a TPU. Their `model_fn` sees no strategy, so each learns its place from its input."""
-
-    def __init__(self, count: int, index: tf.Tensor) -> None:
-        self.count, self._index = count, index
-
-    @property
-    def index(self) -> Any:
-        return self._index
 
     def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
         return [tf1.tpu.cross_replica_sum(tensor) for tensor in tensors]

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.workarounds import event_writer
 from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
 from estimator_kit.metrics.base import Gallery, Section
@@ -15,9 +15,7 @@ from estimator_kit.metrics.base import Gallery, Section
 
 class Events:
     def __init__(self, folder: str) -> None:
-        suffix = f".{time.time_ns()}.kit"  # TensorFlow's own name only tells the second
-        with tf.Graph().as_default():  # this writer refuses to be made in eager mode
-            self._writer = tf1.summary.FileWriter(folder, flush_secs=10, filename_suffix=suffix)
+        self._writer = event_writer(folder, ".kit")
 
     def restart_after(self, step: int) -> None:
         """Makes TensorBoard drop the points that a killed run wrote after its last checkpoint."""

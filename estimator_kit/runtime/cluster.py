@@ -55,23 +55,6 @@ class Cluster:
         return self.role == "chief" or (self.role, self.index, "chief" in self.jobs) == ("worker", 0, False)
 
     @contextlib.contextmanager
-    def standing_alone(self) -> Iterator[None]:
-        """Sets a `TF_CONFIG` from which `RunConfig` makes an Estimator that runs in this process only.
-
-        Given the real one, it would wait for a server that nobody starts, or refuse a cluster without a chief.
-        """
-        given = os.environ.get("TF_CONFIG")
-        if not given:
-            yield
-            return
-        evaluator = {"cluster": {"chief": ["unused:0"]}, "task": {"type": "evaluator", "index": 0}}
-        os.environ["TF_CONFIG"] = json.dumps(evaluator if self.role == "evaluator" else {})
-        try:
-            yield
-        finally:
-            os.environ["TF_CONFIG"] = given
-
-    @contextlib.contextmanager
     def announced(self) -> Iterator[None]:
         """Opens the port of a cluster's only trainer, so that an evaluator can tell that it is alive.
 

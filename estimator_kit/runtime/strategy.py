@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.workarounds import single_process_tf_config
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.cluster import Cluster
@@ -99,7 +100,8 @@ def run_config(
     try:
         json_format.ParseDict(own.pop("session_config", {}), session)
         in_cluster = placement.strategy == "multi_worker"
-        with contextlib.nullcontext() if in_cluster else Cluster.from_environment().standing_alone():
+        is_evaluator = Cluster.from_environment().role == "evaluator"
+        with contextlib.nullcontext() if in_cluster else single_process_tf_config(is_evaluator):
             if placement.strategy == "tpu":
                 return tf1.estimator.tpu.RunConfig(**_tpu_settings(runtime.tpu, placement), **settings | own)
             return tf.estimator.RunConfig(**settings | own)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from estimator_kit.compat import tf
+from estimator_kit.compat.convolution import convolve
 from estimator_kit.model_fns.segmentation.tiles import in_tiles
 from estimator_kit.networks import layers
-from estimator_kit.networks.convolution import convolve
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights
 
 
