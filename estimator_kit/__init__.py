@@ -13,7 +13,7 @@ _VERBS = (
     *("init", "train", "evaluate", "export", "predict", "average"),
     *("inspect", "analyze", "convert", "launch", "run", "schema"),
 )
-_HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
+_MODULES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "build": "jobs.train",
     "resolve_config": "jobs.config",
     "list_classes": "jobs.listing",
@@ -33,7 +33,8 @@ _HOMES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "Location": "config.options",
     "Transform": "transforms.base",
 }
-__all__ = list(_HOMES)
+"""The module that defines each public name. It is imported on first use."""
+__all__ = list(_MODULES)
 
 
 # The verbs `config` and `export` share their names with packages, which Python binds here at their first import only.
@@ -44,9 +45,10 @@ for _package in ("config", "export"):
 
 def __getattr__(name: str) -> Any:
     name = {"list": "list_classes", "config": "resolve_config"}.get(name, name)
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'estimator_kit' has no attribute '{name}'")
     if platform.machine() == "x86_64" and name != "run":  # someone else's program keeps TensorFlow's defaults
         # TensorFlow leaves oneDNN off on processors without VNNI, where it speeds convolutions up too.
+        # This holds for 2.15 and 2.22. It cannot be set from `compat`, whose import already loads TensorFlow.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    return getattr(importlib.import_module(f"estimator_kit.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"estimator_kit.{_MODULES[name]}"), name)

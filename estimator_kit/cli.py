@@ -1,4 +1,4 @@
-"""The command line: flags in, one call of the verb's Python function, a result out."""
+"""The command line: parses the flags, calls the verb's Python function and prints the result."""
 
 import argparse
 import contextlib
@@ -25,7 +25,7 @@ Flag = dict[str, Any]
 
 
 class _Once(argparse.Action):
-    """Stores a flag's value, and refuses a second one, which would silently replace the first."""
+    """Stores a flag's value. A second value is an error, since it would silently replace the first."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         if hasattr(namespace, self.dest):
@@ -210,7 +210,7 @@ def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None
 
 
 def _load(verb: str) -> Any:
-    """Importing TensorFlow makes many lasting objects, which the garbage collector would scan again and again."""
+    """Imports a verb's function with garbage collection paused, which makes importing TensorFlow faster."""
     gc.disable()
     try:
         return getattr(estimator_kit, verb)
@@ -220,6 +220,7 @@ def _load(verb: str) -> Any:
 
 
 def _json_ready(value: Any) -> Any:
+    """Converts dataclasses to dicts, and NaN and infinity to None."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
@@ -228,6 +229,7 @@ def _json_ready(value: Any) -> Any:
 
 
 def run() -> None:
+    """The entry point of `estimator-kit`: runs `main` and exits with its status."""
     try:
         status = main()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

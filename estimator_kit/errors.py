@@ -1,4 +1,4 @@
-"""The failures that the kit explains, and the words it uses to suggest a fix."""
+"""The kit's exceptions, and helpers for their messages."""
 
 import difflib
 import signal
@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 
 class KitError(Exception):
-    """A failure whose message says everything; the command line prints it without a traceback."""
+    """An expected failure. The command line prints its message without a traceback, and exits with `exit_status`."""
 
     exit_status = 1
 
 
 class UserError(KitError):
-    """The config, the data or the command is wrong."""
+    """A mistake in the config, the data or the command."""
 
     exit_status = 2
 
@@ -20,28 +20,28 @@ class UserError(KitError):
 class Interrupted(KitError):
     """A signal ended the job."""
 
-    def __init__(self, number: int, advice: str) -> None:
-        super().__init__(f"Stopped by {signal.Signals(number).name}. {advice}")
-        self.exit_status = 128 + number
+    def __init__(self, signal_number: int, advice: str) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signal_number).name}. {advice}")
+        self.exit_status = 128 + signal_number
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence with the choice nearest to `name`, or with the choices when none is near."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(name.casefold(), by_folded, n=1)
-    if near:
-        return f"Did you mean '{by_folded[near[0]]}'?"
-    return f"Choose from: {listing(sorted(by_folded.values()), 20)}."
+    """Returns "Did you mean ...?" with the choice closest to `name`, or lists the choices if none is close."""
+    by_lowercase = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.casefold(), by_lowercase, n=1)
+    if nearest:
+        return f"Did you mean '{by_lowercase[nearest[0]]}'?"
+    return f"Choose from: {listing(sorted(by_lowercase.values()), 20)}."
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """Joins the first `limit` items for a message, as in "a, b and 3 more"."""
     words = [str(item) for item in items]
-    more = f" and {len(words) - most} more" if len(words) > most else ""
-    return (", ".join(words[:most]) or "(none)") + more
+    more = f" and {len(words) - limit} more" if len(words) > limit else ""
+    return (", ".join(words[:limit]) or "(none)") + more
 
 
 def raise_all(heading: str, problems: list[str]) -> None:
-    """Raises one error that lists every problem, if there is any."""
+    """Raises a `UserError` that lists `problems` below `heading`. Does nothing if there are none."""
     if problems:
         raise UserError("\n  ".join([heading, *problems]))

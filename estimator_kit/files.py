@@ -37,15 +37,15 @@ class Missing(UserError):
 
 
 class StorageFailure(UserError):
-    """A read or write failed for a reason that may pass, such as a timeout or a permission."""
+    """A read or write failed for a reason that may be temporary, such as a timeout or a permission."""
 
 
 class StorageDown(KitError):
-    """A `StorageFailure` outlasted its retries."""
+    """A `StorageFailure` persisted through all retries."""
 
 
 def retried(function: Callable[P, T]) -> Callable[P, T]:
-    """Decorator: calls the function again after a `StorageFailure`, and raises `StorageDown` if that persists."""
+    """Decorator: retries the function after a `StorageFailure`, and raises `StorageDown` after the last attempt."""
 
     @functools.wraps(function)
     def attempts(*arguments: P.args, **options: P.kwargs) -> T:
@@ -78,7 +78,7 @@ def reading(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[None]:
-    """Explains the errors of writing `path`. A full disk is final; any other is a `StorageFailure`."""
+    """Turns the errors of writing `path` into `StorageFailure`, or into `KitError` for a full disk."""
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
@@ -110,6 +110,7 @@ def is_local(path: str) -> bool:
 
 
 def user_cache() -> str:
+    """Returns the kit's folder in the user's cache directory."""
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "estimator_kit")
 
 
@@ -126,6 +127,7 @@ def is_folder(path: str) -> bool:
 
 
 def size(path: str) -> int:
+    """Returns a file's size in bytes."""
     with reading(path):
         return os.path.getsize(path) if is_local(path) else gfile.stat(path).length
 
@@ -141,21 +143,23 @@ def open_binary(path: str) -> Any:
     return open(path, "rb") if is_local(path) else gfile.GFile(path, "rb")
 
 
-def read_bytes(path: str, most: int = -1) -> bytes:
+def read_bytes(path: str, limit: int = -1) -> bytes:
+    """Returns a file's content, or only its first `limit` bytes."""
     with reading(path), open_binary(path) as file:
-        return file.read(min(most, size(path)) if most > 0 else most)
+        return file.read(min(limit, size(path)) if limit > 0 else limit)
 
 
 def digest(path: str) -> str:
     """Returns the SHA-256 of a file's content, in hexadecimal."""
-    found = hashlib.sha256()
+    sha256 = hashlib.sha256()
     with reading(path), open_binary(path) as file:
-        while part := file.read(2**24):
-            found.update(part)
-    return found.hexdigest()
+        while chunk := file.read(2**24):
+            sha256.update(chunk)
+    return sha256.hexdigest()
 
 
 def read_text(path: str) -> str:
+    """Returns the text of a UTF-8 file, without a byte-order mark."""
     try:
         return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -188,14 +192,14 @@ def names_in(folder: str) -> list[str]:
 
 def files_under(folder: str) -> list[str]:
     """Returns the paths of all files below a folder, relative to it."""
-    found = []
+    paths = []
     for name in names_in(folder):
         path = os.path.join(folder, name)
         if is_folder(path):
-            found += [os.path.join(name, rest) for rest in files_under(path)]
+            paths += [os.path.join(name, rest) for rest in files_under(path)]
         elif exists(path):  # ram:// lists `a.b` as `.b` inside `a`
-            found.append(name)
-    return found
+            paths.append(name)
+    return paths
 
 
 def partial_name(path: str) -> str:
@@ -205,7 +209,7 @@ def partial_name(path: str) -> str:
 
 @contextlib.contextmanager
 def scratch_beside(path: str) -> Iterator[str]:
-    """Yields a `partial_name`, and afterwards removes whatever is left there."""
+    """Yields a temporary path next to `path`, and removes whatever is there afterwards."""
     partial = partial_name(path)
     try:
         yield partial
@@ -216,7 +220,7 @@ def scratch_beside(path: str) -> Iterator[str]:
 
 @contextlib.contextmanager
 def replacing(path: str, mode: str = "wb") -> Iterator[Any]:
-    """Opens a file that replaces `path` once it is complete, so that no reader or kill finds half of it."""
+    """Opens a file for an atomic write: it is written under a temporary name, and renamed to `path` at the end."""
     with scratch_beside(path) as partial, writing(path):
         gfile.makedirs(os.path.dirname(path))
         with gfile.GFile(partial, mode) as file:
@@ -226,6 +230,7 @@ def replacing(path: str, mode: str = "wb") -> Iterator[Any]:
 
 
 def write(path: str, content: bytes | str) -> None:
+    """Writes a file atomically, and creates its folder if needed."""
     with replacing(path) as file:
         file.write(content)
 
@@ -240,7 +245,7 @@ def make_folder(path: str) -> None:
 
 
 def move(source: str, target: str, last: str = "") -> None:
-    """Moves a file, or a folder file by file with `last` at the end: a bucket cannot rename a folder."""
+    """Moves a file or a folder. A folder moves file by file, as buckets require, with the file named `last` last."""
     if not is_folder(source) or os.path.islink(source):
         make_folder(os.path.dirname(target))
         with writing(target):
@@ -258,7 +263,7 @@ def remove(path: str) -> None:
 
 
 def remove_empty_folders(path: str) -> None:
-    """Removes a folder that holds no file at any depth, or else those below it that hold none."""
+    """Removes every folder at or below `path` that contains no files."""
     if is_folder(path) and not os.path.islink(path):
         for name in names_in(path):
             remove_empty_folders(os.path.join(path, name))

@@ -1,7 +1,7 @@
 """Writes a verb's output files without replacing any file that the kit did not write.
 
-Each folder that gets outputs also gets a hidden ledger of their digests. A file counts as the kit's own while its
-content is in the ledger, so one that the user has since edited or replaced is safe too.
+Each output folder has a hidden ledger with the SHA-256 of the files that the kit wrote there. A file may be replaced
+only while its checksum is in the ledger, so one that the user has edited is safe too.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ LEDGER = ".estimator_kit_outputs.json"
 
 
 def require_replaceable(paths: Iterable[str], flag: str = "--output") -> None:
-    """Refuses if any of the paths holds a file that the kit did not write."""
+    """Raises a `UserError` that names `flag` if any of `paths` is a file that the kit did not write."""
     foreign = []
     for folder, names in _by_folder(filter(files.exists, paths)).items():
         ledger = files.read_mapping(os.path.join(folder, LEDGER))
@@ -33,20 +33,20 @@ def require_replaceable(paths: Iterable[str], flag: str = "--output") -> None:
 
 @contextlib.contextmanager
 def staged(target: str, flag: str = "--output") -> Iterator[str]:
-    """Yields a stand-in for `target`, a file or a folder. What the block writes there then moves into place."""
+    """Yields a temporary path to write in place of `target`, a file or a folder, and then moves the result there."""
     parent, name = os.path.split(target)
     is_folder = files.is_folder(target)
     if not is_folder:
         require_replaceable([target], flag)
     with files.scratch_beside(os.path.join(target, name) if is_folder else target) as stage:
-        stand_in = os.path.join(stage, name)
-        files.make_folder(stand_in if is_folder else stage)
-        yield stand_in
+        temporary = os.path.join(stage, name)
+        files.make_folder(temporary if is_folder else stage)
+        yield temporary
         _publish({os.path.join(parent, each): os.path.join(stage, each) for each in files.files_under(stage)}, flag)
 
 
 def _publish(sources: dict[str, str], flag: str) -> None:
-    """Moves files to their targets. The ledger goes first and keeps the old digests, in case of a kill in between."""
+    """Moves files to their targets. The ledger is written first, with old and new checksums, to survive a kill."""
     require_replaceable(sources, flag)
     for folder, names in _by_folder(sources).items():
         ledger = files.read_mapping(os.path.join(folder, LEDGER))
@@ -59,7 +59,7 @@ def _publish(sources: dict[str, str], flag: str) -> None:
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
+    names = defaultdict(list)
     for folder, name in map(os.path.split, paths):
-        found[folder].append(name)
-    return found
+        names[folder].append(name)
+    return names

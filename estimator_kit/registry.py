@@ -1,4 +1,4 @@
-"""Names to classes. Built-in classes and entry points load when a config first names their kind."""
+"""Maps the class names in configs to classes. Built-in classes and entry points are loaded at the first lookup."""
 
 import functools
 import importlib
@@ -16,12 +16,12 @@ ENTRY_POINT_GROUP = "estimator_kit"
 
 KINDS = ("model", "data", "encoder", "decoder", "transform", "optimizer", "schedule")
 _BUILT_IN_PACKAGES = ("optimization", "transforms", "networks", "inputs", "model_fns", "estimator")
-"""Every module below these is imported, so a task is registered by being there."""
+"""Every module in these packages is imported, which registers its classes."""
 _classes: dict[str, dict[str, type["Component"]]] = defaultdict(dict)
 
 
 class Component(Options):
-    """Options with behaviour, chosen in a config as `{class: Name, ...}` or just `Name`."""
+    """The base of every class that a config chooses, as `{class: Name, option: value}` or just `Name`."""
 
     kind: ClassVar[str]
     class_name: ClassVar[str]
@@ -29,6 +29,7 @@ class Component(Options):
 
     @classmethod
     def parse(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+        """Builds the registered class that `value` names, with the rest of `value` as its options."""
         if isinstance(value, str):
             component = cls.parse({"class": value}, handler)
             component._bare = True
@@ -47,6 +48,7 @@ class Component(Options):
 
     @property
     def name(self) -> str:
+        """The name under which the class is registered."""
         return vars(type(self)).get("class_name", type(self).__name__)
 
     def plain(self, brief: bool = False) -> Any:
@@ -57,20 +59,32 @@ C = TypeVar("C", bound=type[Component])
 
 
 def register(cls: C, name: str | None = None) -> C:
-    """Class decorator: lets configs choose `cls` by its name."""
+    """Makes a class available to configs. Use it as a decorator.
+
+    Args:
+        cls: A subclass of `Model`, `Data`, `Encoder`, `Transform` or another base class. Its annotated fields are its
+            options.
+        name: The name that configs use; by default the class's own.
+
+    Returns:
+        `cls`.
+
+    Raises:
+        UserError: `cls` has no such base, or another module has registered the same name for that kind.
+    """
     name = name or cls.__name__
     if not (issubclass(cls, Component) and hasattr(cls, "kind")):
         raise UserError(f"Cannot register {name}: derive it from Model, Data, Transform or another base class.")
-    known = _classes[cls.kind].get(name)
-    if known and known.__module__ != cls.__module__:
-        raise UserError(f"{known.__module__} and {cls.__module__} both register a {cls.kind} '{name}'; rename one.")
+    existing = _classes[cls.kind].get(name)
+    if existing and existing.__module__ != cls.__module__:
+        raise UserError(f"{existing.__module__} and {cls.__module__} both register a {cls.kind} '{name}'; rename one.")
     cls.class_name = name
     _classes[cls.kind][name] = cls
     return cls
 
 
 def registered(kind: str) -> dict[str, type[Component]]:
-    """Every class of one kind, by name."""
+    """Returns every registered class of one kind, such as "model", by name."""
     _load_built_ins()
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         entry_point.load()
@@ -78,6 +92,7 @@ def registered(kind: str) -> dict[str, type[Component]]:
 
 
 def lookup(kind: str, name: str) -> type[Component]:
+    """Returns the class registered as `name` for this `kind`, or raises a `UserError` with the closest name."""
     _load_built_ins()
     if name not in _classes[kind] and name not in registered(kind):
         raise UserError(

@@ -1,4 +1,4 @@
-"""Matches a model's variables with a source's, and refuses with every mismatch at once."""
+"""Plans a warm start: matches a model's variables with stored weights, and reports every mismatch at once."""
 
 import difflib
 import math
@@ -20,7 +20,7 @@ from estimator_kit.pretrained.sources import StoredWeights, open_weights
 Shape = tuple[int, ...]
 _KEY = "checkpoint.warm_start"
 _OPTIONAL = re.compile(r"(.*/)?input/(mean|deviation)")
-"""Foreign weights have no input normalisation; the encoder's `normalization` then stands."""
+"""Variables that a source may lack. Without them, the encoder's `normalization` option applies."""
 
 
 def _names_or_file(value: Any) -> Any:
@@ -48,10 +48,11 @@ class WarmStart(Options):
     """Further sources with these same keys, each for other variables."""
 
     def all(self) -> list["WarmStart"]:
+        """Returns this source and those under `also`."""
         return [self, *(each for other in self.also or () for each in other.all())]
 
     def names(self) -> dict[str, str]:
-        """The variable map. A file is read only now, because a resumed run does not need it."""
+        """Returns the variable map. A file is read only here, because a resumed run does not need it."""
         if not isinstance(self.var_map, str):
             return self.var_map or {}
         problems: list[str] = []
@@ -66,7 +67,7 @@ class WarmStart(Options):
 
 @dataclass(frozen=True)
 class _Part:
-    """What one source gives."""
+    """The variables that one source provides: `loaded` maps model names to source names."""
 
     source: StoredWeights
     loaded: dict[str, str]
@@ -75,6 +76,8 @@ class _Part:
 
 @dataclass(frozen=True)
 class Plan:
+    """Which of the model's `variables` are loaded from which source."""
+
     parts: list[_Part]
     variables: list[str]
 
@@ -84,11 +87,13 @@ class Plan:
         return {ours: theirs for part in self.parts for ours, theirs in part.loaded.items()}
 
     def value(self, name: str) -> np.ndarray:
+        """Reads the value for the model's variable `name`, in TensorFlow's layout."""
         part = next(part for part in self.parts if name in part.loaded)
         value = np.asarray(part.source.read(part.loaded[name]))
         return value.transpose(_axes(name, value.ndim, part.transposed))
 
     def report(self) -> dict[str, object]:
+        """Lists what is loaded, transposed, left at its initial value and unused, for `warm_start.json`."""
         loaded = self.loaded
         return {
             "source": " and ".join(part.source.place for part in self.parts),
@@ -107,9 +112,18 @@ class Plan:
 def make_plan(
     settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool, labels: list[str], encoder: Any = None
 ) -> Plan:
-    """Chooses the source of each variable in `shapes`. `encoder` is the model's, if it has one.
+    """Chooses the source of each of a model's variables.
 
-    Where the transforms normalise the input, the source's normalisation is not loaded on top.
+    Args:
+        settings: The `checkpoint.warm_start` section.
+        shapes: The shape of each variable, by name.
+        input_is_normalized: Whether the transforms normalise the input. If so, the source's normalisation is not
+            loaded.
+        labels: The model's class names, which must be in the source's order.
+        encoder: The model's encoder, if it has one.
+
+    Returns:
+        The plan. A mismatch raises a `UserError`.
     """
     parts = [_part(each, shapes, input_is_normalized) for each in settings.all()]
     for part in parts:
@@ -128,27 +142,28 @@ def make_plan(
 
 def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bool) -> _Part:
     source, known = recognise(open_weights(settings.checkpoint_path))
-    own = settings.names()
-    known = None if own else known
+    var_map = settings.names()
+    known = None if var_map else known
     if known is RESNET and (differences := resnet_differences(source)):
         raise UserError(
             f"Cannot warm-start from {source.place}: it has {' and '.join(differences)}, so it computes something "
             f"other than the kit's plain ResNet. Choose other weights, or map them on purpose with {_KEY}.var_map."
         )
-    names, chosen = known.names if known else own, settings.var_init or [known.scope if known else ".*"]
-    namesakes = source.shapes if known and not settings.var_init else {}
-    selected = [name for name in shapes if patterns.matches(chosen, name) or name in namesakes]
+    names, chosen = known.names if known else var_map, settings.var_init or [known.scope if known else ".*"]
+    same_names = source.shapes if known and not settings.var_init else {}
+    selected = [name for name in shapes if patterns.matches(chosen, name) or name in same_names]
     selected = [name for name in selected if not patterns.matches(settings.exclude, name)]
 
     problems = patterns.unmatched(
-        {"var_init": chosen, "exclude": settings.exclude, "var_map": [key for key in own if key not in shapes]}, shapes
+        {"var_init": chosen, "exclude": settings.exclude, "var_map": [key for key in var_map if key not in shapes]},
+        shapes,
     )
     loaded = {}
     for name in selected:
         wanted = _source_name(name, names)
-        found = wanted if wanted in source.shapes else source.aliases.get(wanted)
-        if found and not (input_is_normalized and _OPTIONAL.fullmatch(name)):
-            loaded[name] = found
+        source_name = wanted if wanted in source.shapes else source.aliases.get(wanted)
+        if source_name and not (input_is_normalized and _OPTIONAL.fullmatch(name)):
+            loaded[name] = source_name
         elif not _OPTIONAL.fullmatch(name):
             problems.append(
                 f"{name} {list(shapes[name])}: the source has no '{wanted}'. Nearest: {_nearest(wanted, source)}."
@@ -157,8 +172,8 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
     transposed = layout == "pytorch" if layout else _is_pytorch_by_shapes(source, loaded, shapes)
     problems += _mismatches(source, loaded, shapes, transposed)
     if known and known.body and not (settings.var_init or settings.exclude):
-        spare = [name for name in source.shapes if re.fullmatch(known.body, name) and name not in loaded.values()]
-        problems += [f"The source is a deeper network: nothing takes {listing(spare, 3)}."] if spare else []
+        unused = [name for name in source.shapes if re.fullmatch(known.body, name) and name not in loaded.values()]
+        problems += [f"The source is a deeper network: nothing takes {listing(unused, 3)}."] if unused else []
     if not (loaded or problems):
         problems.append("var_init and exclude leave nothing to load.")
     advice = f"Name variables under {_KEY}.exclude to leave them at their initial values, or correct {_KEY}.var_map."
@@ -168,13 +183,13 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
 
 def _mismatches(source: StoredWeights, loaded: dict[str, str], shapes: dict[str, Shape], transposed: bool) -> list[str]:
     problems = []
-    for name, found in loaded.items():
-        stored = source.shapes[found]
+    for name, source_name in loaded.items():
+        stored = source.shapes[source_name]
         theirs = tuple(stored[axis] for axis in _axes(name, len(stored), transposed))
         if theirs != shapes[name]:
-            turned = f", stored as {list(stored)}" if theirs != stored else ""
+            note = f", stored as {list(stored)}" if theirs != stored else ""
             problems.append(
-                f"{name} has shape {list(shapes[name])}, but the source's {found} has {list(theirs)}{turned}."
+                f"{name} has shape {list(shapes[name])}, but the source's {source_name} has {list(theirs)}{note}."
             )
     return problems
 
@@ -193,7 +208,7 @@ def _is_pytorch_by_shapes(source: StoredWeights, loaded: dict[str, str], shapes:
 
 
 def _source_name(name: str, names: dict[str, str]) -> str:
-    """An exact entry, or else the first pattern that matches, whose groups the source name may use."""
+    """Returns the source's name for a variable: by an exact entry of `names`, or else the first matching pattern."""
     if name in names:
         return names[name]
     for pattern, template in names.items():

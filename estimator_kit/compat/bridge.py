@@ -1,4 +1,7 @@
-"""Puts back what `tensorflow-estimator` 2.15 expects of TensorFlow, and the names it was known by."""
+"""Makes `tensorflow-estimator` 2.15 work on TensorFlow 2.22, by restoring the modules and names that it relies on.
+
+On both versions, it also makes `tf.keras` refer to `tf_keras`.
+"""
 
 import importlib
 import importlib.abc
@@ -19,6 +22,7 @@ _API = "tensorflow_estimator.python.estimator.api._{}.estimator"
 
 
 def install() -> None:
+    """Applies the patches. Call it once, right after TensorFlow is imported."""
     if not loading.is_verbose():
         deprecation._PRINT_DEPRECATION_WARNINGS = False
         module_wrapper._PER_MODULE_WARNING_LIMIT = 0
@@ -49,7 +53,7 @@ def _rebind_after_hub() -> None:
 
 
 def _restore_export_names() -> None:
-    """Estimator's decorators file each symbol under an API name that TensorFlow no longer knows."""
+    """Restores the API name "estimator", under which Estimator's decorators export its symbols."""
     tf_export.ESTIMATOR_API_NAME = "estimator"
     for table, suffix in [(tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")]:
         table["estimator"] = tf_export._Attributes(f"_estimator_api_names{suffix}", f"_estimator_api_constants{suffix}")
@@ -81,7 +85,7 @@ def _publish_estimator() -> None:
 
 
 class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Answers the import of an old name, or of anything below it, with the module itself."""
+    """Resolves the import of an old module name, or of its submodules, to the module's new name."""
 
     def __init__(self, aliases: dict[str, str]) -> None:
         self._aliases = aliases

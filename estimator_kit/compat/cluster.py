@@ -1,7 +1,6 @@
-"""Estimator's link to `tf.distribute` clusters, in which every process runs the same program.
+"""Connects Estimator to `tf.distribute` clusters. TensorFlow 2.22 needs it; 2.15 has its own.
 
-Estimator calls the five public functions here under the name
-`tensorflow.python.distribute.estimator_training`.
+Estimator imports this module as `tensorflow.python.distribute.estimator_training`, and calls its five public functions.
 """
 
 import copy
@@ -67,7 +66,7 @@ def estimator_evaluate(estimator: Any, evaluate: Callable[..., Any], hooks: Any)
 
 
 def _for_this_task(estimator: Any, purpose: str, strategy: Any) -> Any:
-    """A copy of the Estimator that knows its place in the cluster and coordinates no further."""
+    """Returns a copy of the Estimator that is configured as this task, and starts no further coordinator."""
     context = distribute_coordinator_context.get_current_worker_context()
     task = copy.copy(estimator)
     task._config = config = copy.copy(estimator.config)

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def eagerly(function: Callable[[], T]) -> T:
-    """Calls `function` in eager mode. Graph mode belongs to a thread, so a new one is free of it."""
+    """Returns `function()`, run in eager mode. In graph mode, which is per thread, it runs in a new thread."""
     if tf.executing_eagerly():
         return function()
     pool = ThreadPoolExecutor(1)
@@ -21,7 +21,7 @@ def eagerly(function: Callable[[], T]) -> T:
 
 
 def host_function(function: Callable[[dict[str, Any]], Any], specs: dict[str, Any]) -> Callable[[Any], Any]:
-    """Compiles a function of a dict of tensors into one of a dict of arrays, which any thread may call."""
+    """Builds `function` once for inputs like `specs`. Returns a thread-safe function of a dict of NumPy arrays."""
     with tf.Graph().as_default() as graph:
         inputs = {name: tf1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()}
         outputs = function(dict(inputs))

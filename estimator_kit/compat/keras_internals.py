@@ -1,4 +1,4 @@
-"""The private parts of Keras and TensorFlow that `call_keras` needs."""
+"""The private parts of Keras and TensorFlow that `call_keras` needs. They are the same in 2.15 and 2.22."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -39,7 +39,7 @@ def replace_random_generator(layer: Any, make: Callable[[Any], Any]) -> None:
 
 
 def writes(ops: list[tf.Operation], variables: dict[str, Any]) -> Iterator[tuple[str, tf.Operation]]:
-    """(name, op) for each of `ops` that assigns to one of `variables`, in the current graph and replica."""
+    """Yields (name, op) for each of `ops` that assigns to one of `variables`, in the current graph and replica."""
     graph = tf.compat.v1.get_default_graph()
     inside = graph.capture if graph.building_function else lambda handle: handle
     names = {inside(variable.handle).ref(): name for name, variable in variables.items()}
@@ -50,10 +50,10 @@ def writes(ops: list[tf.Operation], variables: dict[str, Any]) -> Iterator[tuple
 
 
 def ancestors(outputs: Iterable[Any]) -> set[tf.Operation]:
-    """The ops that run when `outputs` are computed."""
-    found, pending = set(), [each.op for each in outputs if tf.is_symbolic_tensor(each)]
+    """Returns the ops that run when `outputs` are computed."""
+    seen, pending = set(), [each.op for each in outputs if tf.is_symbolic_tensor(each)]
     while pending:
-        if (op := pending.pop()) not in found:
-            found.add(op)
+        if (op := pending.pop()) not in seen:
+            seen.add(op)
             pending += [*(each.op for each in op.inputs), *op.control_inputs]
-    return found
+    return seen

@@ -1,7 +1,7 @@
-"""Keeps every convolution in the process from oneDNN's wrong filter gradient. TensorFlow 2.15 and 2.22 need it.
+"""Avoids oneDNN's wrong filter gradient in every convolution of the process. TensorFlow 2.15 and 2.22 need it.
 
-With AVX2, the filter gradient of a strided 1x1 convolution on few channels is wrong, and can corrupt the heap.
-At stride 1 it is right, and such a convolution equals an unstrided one on `x[:, ::stride, ::stride]`.
+With AVX2, the filter gradient of a strided 1x1 convolution on few channels is wrong, and can corrupt the heap. At
+stride 1 it is right, and such a convolution equals an unstrided one on `x[:, ::stride, ::stride]`.
 """
 
 import functools
@@ -15,12 +15,12 @@ from tensorflow.python.ops import gen_nn_ops
 
 _AttrValue = tf.compat.v1.AttrValue
 _OP = "Conv2DBackpropFilter"
-_PADDED_BY_NOTHING = {"padding": _AttrValue(s=b"EXPLICIT"), "explicit_paddings": _AttrValue(list={"i": [0] * 8})}
+_ZERO_PADDING = {"padding": _AttrValue(s=b"EXPLICIT"), "explicit_paddings": _AttrValue(list={"i": [0] * 8})}
 """The same result for a 1x1 kernel, but from TensorFlow's own code: oneDNN is given no op with explicit padding."""
 
 
 def install() -> None:
-    """Guards the op where it is built, as by the gradients of `conv2d` and `conv2d_transpose`, or imported."""
+    """Patches the op wherever it is built, as by the gradients of `conv2d` and `conv2d_transpose`, or imported."""
     gen_nn_ops.conv2d_backprop_filter = _unstriding(gen_nn_ops.conv2d_backprop_filter)
     for raw_ops in (tf.raw_ops, tf.compat.v1.raw_ops):
         setattr(raw_ops, _OP, gen_nn_ops.conv2d_backprop_filter)
@@ -38,21 +38,21 @@ def _unstriding(filter_gradient: Callable[..., tf.Tensor]) -> Callable[..., tf.T
 
     @functools.wraps(filter_gradient)
     def guarded(*args: Any, **kwargs: Any) -> tf.Tensor:
-        given = signature.bind(*args, **kwargs).arguments
-        if max(given["strides"]) == 1 or tf.compat.as_bytes(given["padding"]) == b"EXPLICIT":
-            return filter_gradient(**given)
-        sizes = tf.convert_to_tensor(given["filter_sizes"])
+        arguments = signature.bind(*args, **kwargs).arguments
+        if max(arguments["strides"]) == 1 or tf.compat.as_bytes(arguments["padding"]) == b"EXPLICIT":
+            return filter_gradient(**arguments)
+        sizes = tf.convert_to_tensor(arguments["filter_sizes"])
         kernel = _as_shape(sizes)
         if not may_go_wrong_strided(kernel):
-            return filter_gradient(**given)
+            return filter_gradient(**arguments)
 
         def unstrided() -> tf.Tensor:
-            sampled = given["input"][tuple(slice(None, None, step) for step in given["strides"])]
-            return filter_gradient(**given | {"input": sampled, "strides": [1] * 4})
+            sampled = arguments["input"][tuple(slice(None, None, step) for step in arguments["strides"])]
+            return filter_gradient(**arguments | {"input": sampled, "strides": [1] * 4})
 
         if kernel[:2].is_fully_defined():
             return unstrided()
-        return tf.cond(tf.reduce_all(tf.equal(sizes[:2], 1)), unstrided, lambda: filter_gradient(**given))
+        return tf.cond(tf.reduce_all(tf.equal(sizes[:2], 1)), unstrided, lambda: filter_gradient(**arguments))
 
     return guarded
 
@@ -65,7 +65,7 @@ def _as_shape(sizes: tf.Tensor) -> tf.TensorShape:
 
 
 def _bypassing(import_graph: Callable[..., Any]) -> Callable[..., Any]:
-    """Takes the gradients that a SavedModel or a meta graph already holds away from oneDNN."""
+    """Wraps graph import, so that affected ops in a SavedModel or meta graph do not go to oneDNN."""
 
     @functools.wraps(import_graph)
     def guarded(graph_def: Any, *args: Any, **kwargs: Any) -> Any:
@@ -73,14 +73,14 @@ def _bypassing(import_graph: Callable[..., Any]) -> Callable[..., Any]:
             for node in function.node_def:
                 shapes = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else [None]
                 if node.op == _OP and _needs_bypass(node, tf.TensorShape(shapes[0])):
-                    for name, value in _PADDED_BY_NOTHING.items():
+                    for name, value in _ZERO_PADDING.items():
                         node.attr[name].CopyFrom(value)
         graph = tf.compat.v1.get_default_graph()
         before = len(graph.get_operations())
         imported = import_graph(graph_def, *args, **kwargs)
         for op in graph.get_operations()[before:]:
             if op.type == _OP and _needs_bypass(op.node_def, op.outputs[0].shape):
-                for name, value in _PADDED_BY_NOTHING.items():
+                for name, value in _ZERO_PADDING.items():
                     op._set_attr(name, value)
         return imported
 
@@ -88,7 +88,7 @@ def _bypassing(import_graph: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _needs_bypass(node: Any, kernel: tf.TensorShape) -> bool:
-    """Only float32 with the channels last has the fault, and only oneDNN computes channels first on a CPU."""
+    """Whether an imported op is affected: it is strided, float32, channels-last and has such a kernel."""
     attributes = dict(node.attr)
     is_strided = max(attributes["strides"].list.i) > 1
     is_channels_last = attributes.get("data_format", _AttrValue(s=b"NHWC")).s == b"NHWC"

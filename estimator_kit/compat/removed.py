@@ -1,4 +1,4 @@
-"""Stand-ins for TPU modules that Estimator imports and TensorFlow has removed."""
+"""Stubs for TPU modules that Estimator imports and that TensorFlow 2.22 no longer has."""
 
 import os
 import types
@@ -12,7 +12,7 @@ _FEATURES = {
 
 
 def modules() -> dict[str, types.ModuleType]:
-    """Modules from which anything can be imported, and nothing can be called."""
+    """Returns the stubs by module name. Any name can be imported from one, but calling it raises."""
     os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")  # TPUEstimator then never calls session_support
     return {name: _RemovedModule(name, feature) for name, feature in _FEATURES.items()}
 

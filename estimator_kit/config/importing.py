@@ -23,7 +23,7 @@ _refused_for: ContextVar[str] = ContextVar("refused_for", default="")
 
 @contextlib.contextmanager
 def refused(source: str) -> Iterator[None]:
-    """Makes `import_module` an error, while settings from the untrusted `source` are checked."""
+    """Makes `import_module` raise inside the block, while settings from the untrusted `source` are validated."""
     token = _refused_for.set(source)
     try:
         yield
@@ -32,12 +32,20 @@ def refused(source: str) -> Iterator[None]:
 
 
 def import_all(names: Iterable[str] | str) -> None:
+    """Imports each of the modules or `.py` files in `names`."""
     for name in [names] if isinstance(names, str | os.PathLike) else names:
         import_module(str(name))
 
 
 def import_module(name: str) -> ModuleType:
-    """Imports `package.module`, also from the working directory, or the file `path/to/module.py`."""
+    """Imports a user's module, and parses the absl flags that it defines.
+
+    Args:
+        name: `package.module`, which may be in the working directory, or `path/to/module.py`.
+
+    Returns:
+        The module.
+    """
     if source := _refused_for.get():
         raise UserError(f"{source} names the code {name}. A module is data, so that is not run.")
     importlib.import_module("estimator_kit.compat")  # before the user's code loads TensorFlow
@@ -63,13 +71,14 @@ def import_module(name: str) -> ModuleType:
 
 
 def search_in(folder: str) -> None:
+    """Adds `folder` to the end of the import path."""
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
 
 
 def _import_file(module: str, path: str) -> ModuleType:
-    """Imports the file once, under its own name unless another module has that."""
+    """Imports a file once. It is named `module`, with underscores added if that name is taken."""
     while module in sys.modules and getattr(sys.modules[module], "__file__", None) != path:
         module += "_"
     if module not in sys.modules:
@@ -85,7 +94,7 @@ def _import_file(module: str, path: str) -> ModuleType:
 
 
 def resolve(reference: str) -> Any:
-    """The object that `module:name` or `file.py:name` stands for."""
+    """Imports and returns the function or class that `module:name` or `file.py:name` refers to."""
     module_name, colon, name = reference.rpartition(":")
     if not colon:
         raise UserError(f"'{reference}' should be 'package.module:name' or 'path/to/file.py:name'.")
@@ -97,13 +106,13 @@ def resolve(reference: str) -> Any:
 
 
 def call_with(function: Any, offered: dict[str, Any], **always: Any) -> Any:
-    """Calls a user's function with those of the offered arguments that it names, as Estimator does."""
+    """Calls `function` with `always`, plus the `offered` arguments that its signature names, as Estimator does."""
     wanted = inspect.signature(function).parameters
     return function(**always, **{name: value for name, value in offered.items() if name in wanted})
 
 
 def anchored(name: str) -> str:
-    """A module's name as it is, a file's as an absolute path."""
+    """Makes the path of a `.py` file absolute. A module name is returned unchanged."""
     return absolute(name) if name.endswith(".py") else name
 
 
@@ -117,3 +126,4 @@ def _resolves(reference: str) -> str:
 
 
 Reference = Annotated[str, AfterValidator(_resolves)]
+"""An option that names a function or class as `module:name`. Validation imports it."""

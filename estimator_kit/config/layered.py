@@ -1,9 +1,11 @@
-"""A mapping that remembers where each of its keys came from."""
+"""A dict that records the file and line of each key, for error messages."""
 
 from typing import Any
 
 
 class Layered(dict[str, Any]):
+    """A mapping from a config file. `origin` is where it starts."""
+
     def __init__(self, origin: str = "") -> None:
         super().__init__()
         self.origin = origin
@@ -16,13 +18,13 @@ class Layered(dict[str, Any]):
         self[key], self.origins[key], self.ranks[key] = value, origin, rank
 
     def copy(self) -> "Layered":
-        twin = Layered(self.origin)
+        copied = Layered(self.origin)
         for key, value in self.items():
-            twin.put(key, value, self.origins[key], self.ranks[key])
-        return twin
+            copied.put(key, value, self.origins[key], self.ranks[key])
+        return copied
 
     def origin_of(self, path: tuple[str | int, ...]) -> str:
-        """The origin of the deepest part of `path` that was given."""
+        """Returns the origin of the key at `path`, or of its nearest parent that exists."""
         origin, value = self.origin, self
         for key in path:
             if isinstance(value, Layered) and key in value:
@@ -34,9 +36,9 @@ class Layered(dict[str, Any]):
 
 
 def flattened(settings: dict[str, Any], separator: str) -> dict[str, Any]:
-    """Nested mappings as one, whose keys are paths."""
-    found: dict[str, Any] = {}
+    """Flattens nested mappings: {"a": {"b": 1}} becomes {"a.b": 1} with the separator "."."""
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         inner = flattened(value, separator) if isinstance(value, dict) else None
-        found |= {key: value} if inner is None else {f"{key}{separator}{rest}": leaf for rest, leaf in inner.items()}
-    return found
+        flat |= {key: value} if inner is None else {f"{key}{separator}{rest}": leaf for rest, leaf in inner.items()}
+    return flat

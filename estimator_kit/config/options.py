@@ -25,12 +25,12 @@ Problem = tuple[tuple[str | int, ...], str]
 
 
 def as_list(value: Any) -> Any:
-    """Lets one value stand for a list of one."""
+    """Wraps a single value in a list. A list is returned unchanged."""
     return value if isinstance(value, list) else [value]
 
 
 def absolute(path: str) -> str:
-    """A path that means the same from any working directory. URLs stay as they are."""
+    """Makes a path absolute and expands `~`. A URL is returned unchanged."""
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
@@ -68,15 +68,18 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+        """Validates `value` with pydantic's `handler`, after dropping blank values and resolving exclusive keys."""
         if isinstance(value, cls):
             return value
         if not isinstance(value, dict):
             raise invalid([((), f"expected keys and values, got {value!r}.")])
         given = {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
         given |= {
-            name: each for name in cls.model_fields if (each := cls._completed(name, given.get(name))) is not None
+            name: each
+            for name in cls.model_fields
+            if (each := cls._with_default_class(name, given.get(name))) is not None
         }
-        problems = cls._settle_rivals(given, getattr(value, "ranks", {}))
+        problems = cls._resolve_exclusive(given, getattr(value, "ranks", {}))
         try:
             options = handler(given)
         except ValidationError as error:
@@ -87,8 +90,8 @@ class Options(BaseModel):
         return options
 
     @classmethod
-    def _completed(cls, name: str, value: Any) -> Any:
-        """Completes a key that chooses a class: its default may be a name, and options alone keep that class."""
+    def _with_default_class(cls, name: str, value: Any) -> Any:
+        """Fills in the default class of a key that chooses a class, if `value` is blank or has only options."""
         field = cls.model_fields[name]
         if not any(hasattr(each, "kind") for each in (field.annotation, *typing.get_args(field.annotation))):
             return value
@@ -101,22 +104,22 @@ class Options(BaseModel):
         return value
 
     def conflicts(self) -> dict[str, str]:
-        """Override to refuse combinations of values: a message for each key at fault."""
+        """Returns a message for each key whose value conflicts with another. Override it to check combinations."""
         return {}
 
     @classmethod
-    def _settle_rivals(cls, given: dict[str, Any], layers: dict[str, int]) -> list[Problem]:
-        """Of keys that exclude each other, drops those from earlier files and reports the rest."""
+    def _resolve_exclusive(cls, given: dict[str, Any], ranks: dict[str, int]) -> list[Problem]:
+        """Keeps, of keys that exclude each other, the one from the latest file. Two from one file are a problem."""
         durations = defaultdict(list)
         for name in cls.model_fields:
             durations[re.sub(r"_(steps|epochs|seconds)$", "_", name)].append(name)
         problems: list[Problem] = []
         for group in (*cls.exclusive, *durations.values()):
-            rivals = sorted((key for key in group if key in given), key=lambda key: layers.get(key, 0))
-            for key in rivals[:-1]:
+            present = sorted((key for key in group if key in given), key=lambda key: ranks.get(key, 0))
+            for key in present[:-1]:
                 del given[key]
-                if layers.get(key) == layers.get(rivals[-1]):
-                    problems.append(((rivals[-1],), f"cannot be given together with '{key}'; keep one."))
+                if ranks.get(key) == ranks.get(present[-1]):
+                    problems.append(((present[-1],), f"cannot be given together with '{key}'; keep one."))
         return problems
 
     @classmethod
@@ -137,7 +140,7 @@ class Options(BaseModel):
         return path, f"{error['msg'].removeprefix('Input ')}, got {value!r}."
 
     def plain(self, brief: bool = False) -> Any:
-        """The options as YAML holds them, defaults included. `brief` keeps a bare class name bare."""
+        """Returns the options as plain YAML values, with defaults. With `brief`, a class given by name stays a name."""
         values = {name: as_plain(getattr(self, name), brief) for name in type(self).model_fields}
         return {name: value for name, value in values.items() if value is not None}
 
@@ -147,7 +150,7 @@ def _given_keys(options: Any, plain: dict[str, Any]) -> list[str]:
 
 
 def given_only(value: Any, plain: Any) -> Any:
-    """Cuts the defaults out of `plain`, which is `value` as YAML holds it."""
+    """Returns `plain`, the YAML form of `value`, without the options that were left at their defaults."""
     if isinstance(value, Options) and isinstance(plain, dict):
         given = value.model_fields_set | {"class"}
         return {key: given_only(getattr(value, key, None), item) for key, item in plain.items() if key in given}
@@ -155,6 +158,7 @@ def given_only(value: Any, plain: Any) -> Any:
 
 
 def as_plain(value: Any, brief: bool) -> Any:
+    """Applies `Options.plain` to all options inside nested lists and mappings."""
     if isinstance(value, Options):
         return value.plain(brief)
     if isinstance(value, dict):
@@ -163,6 +167,7 @@ def as_plain(value: Any, brief: bool) -> Any:
 
 
 def invalid(problems: list[Problem]) -> ValidationError:
+    """Returns a pydantic error that holds `problems`."""
     details = [
         InitErrorDetails(type=PydanticCustomError("explained", "{text}", {"text": text}), loc=path, input=None)
         for path, text in problems

@@ -1,4 +1,4 @@
-"""Paths in saved settings: left out of what gets shared, and followed when a project moves."""
+"""Paths in saved settings: hides their folders in files that get shared, and updates them when a project moves."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def map_text(function: Callable[[str], Any], value: Any) -> Any:
 
 
 def without_folders(settings: Any) -> Any:
-    """Cuts every absolute path and URL down to its last name, since folders tell who and where the user is."""
+    """Shortens every absolute path and URL in `settings` to its last part, since folders can identify the user."""
 
     def cut(text: str) -> str:
         return PurePath(text.partition("?")[0]).name if _PATH.match(text) or text.startswith("file://") else text
@@ -29,7 +29,7 @@ def without_folders(settings: Any) -> Any:
 
 
 def without_local_folders(text: str) -> str:
-    """Removes the folders from those absolute paths in free text whose top folder exists here."""
+    """Shortens each absolute path in free text to its last part, if its top folder exists on this machine."""
 
     def cut(match: re.Match[str]) -> str:
         return "" if os.path.isdir(f"/{match[1]}") else match[0]
@@ -46,22 +46,22 @@ class Relocation:
     run: str
 
     def candidates(self, path: str) -> list[str]:
-        """Returns where a saved path may be now, likeliest first: beside the moved run, or where it was."""
+        """Returns where a saved path may be now, most likely first: relative to the moved run, or unchanged."""
         if not os.path.isabs(path):
             return [path]
-        found = [path]
+        paths = [path]
         if self.old_run and os.path.isabs(self.old_run) and os.path.isabs(self.run):
-            found.insert(0, os.path.normpath(os.path.join(self.run, os.path.relpath(path, self.old_run))))
+            paths.insert(0, os.path.normpath(os.path.join(self.run, os.path.relpath(path, self.old_run))))
         if PurePath(path).is_relative_to(self.old_working_directory):
             roots = [os.getcwd(), *([] if self.old_run else map(str, PurePath(self.run).parents))]
-            found += [str(PurePath(root, os.path.relpath(path, self.old_working_directory))) for root in roots]
-        return found
+            paths += [str(PurePath(root, os.path.relpath(path, self.old_working_directory))) for root in roots]
+        return paths
 
     def follow(self, settings: Any) -> Any:
-        """Points every path in the settings, `file.py:name` too, at the first candidate that exists."""
+        """Returns `settings` with each path, `file.py:name` included, replaced by its first candidate that exists."""
 
-        def found(text: str) -> str:
+        def relocated(text: str) -> str:
             choices = self.candidates(text)
             return next((each for each in choices if os.path.exists(re.sub(r"(?<=\.py):\w+$", "", each))), text)
 
-        return map_text(found, settings)
+        return map_text(relocated, settings)

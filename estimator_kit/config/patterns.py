@@ -15,6 +15,7 @@ from estimator_kit.errors import raise_all, suggest
 
 
 def compiles(pattern: str) -> str:
+    """Returns `pattern`, or raises `ValueError` if it is not a regular expression."""
     try:
         re.compile(pattern)
     except re.error as error:
@@ -27,21 +28,22 @@ Patterns = Annotated[list[Pattern], BeforeValidator(as_list)]
 
 
 def _leading_parts(name: str) -> list[str]:
-    slashes = [place for place, letter in enumerate(name) if letter == "/"]
-    return [name, *(name[: place + extra] for place in reversed(slashes) for extra in (1, 0))]
+    slashes = [index for index, character in enumerate(name) if character == "/"]
+    return [name, *(name[: index + extra] for index in reversed(slashes) for extra in (1, 0))]
 
 
 def match(pattern: str, name: str) -> re.Match[str] | None:
-    """The match of `pattern` with the longest leading part of `name`."""
+    """Matches `pattern` against the longest possible leading part of `name`. Returns None if no part matches."""
     return next(filter(None, (re.fullmatch(pattern, part) for part in _leading_parts(name))), None)
 
 
 def matches(patterns: Iterable[str], name: str) -> bool:
+    """Whether any of `patterns` matches `name`."""
     return any(match(pattern, name) for pattern in patterns)
 
 
 def unmatched(patterns_by_key: dict[str, Iterable[str]], names: Collection[str]) -> list[str]:
-    """One complaint for each pattern that chooses none of `names`."""
+    """Returns a message for each pattern that matches none of `names`. The keys are the config keys to blame."""
     parts = {part for name in names for part in _leading_parts(name) if not part.endswith("/")}
     return [
         f"{key}: '{pattern}' matches no variable. {suggest(pattern, parts)}"
@@ -52,4 +54,5 @@ def unmatched(patterns_by_key: dict[str, Iterable[str]], names: Collection[str])
 
 
 def require_matches(patterns_by_key: dict[str, Iterable[str]], names: Collection[str]) -> None:
+    """Raises a `UserError` if any pattern matches none of `names`."""
     raise_all("The config names variables that the model lacks:", unmatched(patterns_by_key, names))

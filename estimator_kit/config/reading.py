@@ -17,7 +17,16 @@ MAX_FILES = 64
 
 
 def read_layers(source: ConfigSource, overrides: Overrides = (), name: str = "config") -> tuple[Layered, list[str]]:
-    """The merged settings, and any problems that leave them readable."""
+    """Reads a config, and merges the files that it extends and the overrides.
+
+    Args:
+        source: A YAML file, or a mapping.
+        overrides: Applied last, in order.
+        name: What messages call a `source` that is a mapping.
+
+    Returns:
+        The merged settings, not yet validated, and messages for problems such as repeated keys.
+    """
     problems: list[str] = []
     if isinstance(source, Mapping):
         settings = parse(dump(_plain(source)).encode(), name, problems, lines=False)
@@ -33,6 +42,7 @@ def read_layers(source: ConfigSource, overrides: Overrides = (), name: str = "co
 
 
 def as_overrides(overrides: Overrides) -> list[str]:
+    """Returns `overrides` as a list of `key=value` strings."""
     if not isinstance(overrides, Mapping):
         return [overrides] if isinstance(overrides, str) else list(overrides)
     return [f"{key}={dump(_plain(value), one_line=True)}" for key, value in overrides.items()]
@@ -61,6 +71,7 @@ def _read_bytes(path: str, including: list[str]) -> bytes:
 
 
 def _with_bases(settings: Layered, folder: str, including: list[str], problems: list[str]) -> list[Layered]:
+    """Returns the layers of the files that `settings` extends, followed by `settings`."""
     bases = settings.pop("extends", None) or []
     layers: list[Layered] = []
     for base in bases if isinstance(bases, list) else [bases]:
@@ -83,35 +94,38 @@ def _parse_overrides(overrides: Overrides, problems: list[str]) -> list[tuple[st
     return parsed
 
 
-def _merge(base: Any, over: Any, rank: int) -> Any:
+def _merge(base: Any, override: Any, rank: int) -> Any:
     """Mappings merge key by key, unless they name different classes; anything else is replaced."""
-    if not isinstance(over, Layered):
-        return over
-    if isinstance(base, str) and "class" not in over:
-        name, base = base, Layered(over.origin)
-        base.put("class", name, over.origin)
-    if not isinstance(base, Layered) or over.get("class", base.get("class")) != base.get("class", over.get("class")):
-        base = Layered(over.origin)
+    if not isinstance(override, Layered):
+        return override
+    if isinstance(base, str) and "class" not in override:
+        name, base = base, Layered(override.origin)
+        base.put("class", name, override.origin)
+    if not isinstance(base, Layered) or override.get("class", base.get("class")) != base.get(
+        "class", override.get("class")
+    ):
+        base = Layered(override.origin)
     merged = base.copy()
-    for key, value in over.items():
-        merged.put(key, _merge(base.get(key), value, rank), over.origins[key], rank)
+    for key, value in override.items():
+        merged.put(key, _merge(base.get(key), value, rank), override.origins[key], rank)
     return merged
 
 
 def _set(settings: Any, path: list[str], value: Any, origin: str, rank: int) -> Any:
+    """Returns `settings` with `value` merged in at `path`."""
     if not path:
         return _merge(settings, value, rank)
     key, rest = path[0], path[1:]
     if isinstance(settings, list):
         if not key.isdecimal() or int(key) >= len(settings):
-            raise UserError(f"{origin}: '{key}' is not a place in a list of {len(settings)}, counted from 0.")
+            raise UserError(f"{origin}: '{key}' is not an index in a list of {len(settings)}, counted from 0.")
         return [
-            _set(item, rest, value, origin, rank) if place == int(key) else item for place, item in enumerate(settings)
+            _set(item, rest, value, origin, rank) if index == int(key) else item for index, item in enumerate(settings)
         ]
     if key == "class" and not rest:
-        over = Layered(origin)
-        over.put(key, value, origin)
-        return _merge(settings, over, rank)
+        override = Layered(origin)
+        override.put(key, value, origin)
+        return _merge(settings, override, rank)
     merged = _merge(settings, Layered(origin), rank)
     merged.put(
         key,
@@ -123,7 +137,7 @@ def _set(settings: Any, path: list[str], value: Any, origin: str, rank: int) -> 
 
 
 def _plain(value: Any) -> Any:
-    """A Python caller's value in the types that YAML has."""
+    """Converts a Python value to the types that YAML has."""
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

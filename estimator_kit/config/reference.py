@@ -1,4 +1,4 @@
-"""The JSON Schema in words: for the terminal, and as the manual's reference page."""
+"""Turns the JSON Schema into readable text, for `estimator-kit list` and the reference page."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -16,6 +16,8 @@ Where a list is expected, one value usually stands for a list of one."""
 
 
 class Option(NamedTuple):
+    """One row of the reference."""
+
     key: str
     kind: str
     default: str
@@ -23,7 +25,7 @@ class Option(NamedTuple):
 
 
 def options(schema: Schema, section: Schema, prefix: str = "") -> Iterator[Option]:
-    """The keys of a section, and of the sections within it."""
+    """Yields the options of a `section` of `schema`. Those of nested sections get dotted keys."""
     for key, option in section["properties"].items():
         if key == "class":
             continue
@@ -44,19 +46,19 @@ def classes(schema: Schema, kind: str) -> dict[str, Schema]:
 
 
 def markdown(schema: Schema, kinds: Iterable[str]) -> str:
-    """Options that a class shares with an earlier one are only named."""
+    """Returns the reference page. An option that a class shares with an earlier class is described only once."""
     parts = [_HEADING, "## Keys", _table(list(options(schema, schema)))]
     for kind in kinds:
         parts.append(f"## {kind.capitalize()} classes")
         described: dict[Option, str] = {}
         for name, section in classes(schema, kind).items():
-            own = list(options(schema, section))
-            shared = [each for each in own if each in described and kind in ("data", "encoder")]
-            parts += [f"### `{name}`", section["description"], _table([each for each in own if each not in shared])]
+            rows = list(options(schema, section))
+            shared = [each for each in rows if each in described and kind in ("data", "encoder")]
+            parts += [f"### `{name}`", section["description"], _table([each for each in rows if each not in shared])]
             for owner in dict.fromkeys(described[each] for each in shared):
                 keys = ", ".join(f"`{each.key}`" for each in shared if described[each] == owner)
                 parts.append(f"As in `{owner}`: {keys}.")
-            described = dict.fromkeys(own, name) | described
+            described = dict.fromkeys(rows, name) | described
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""YAML as people mean it: `1e-3` is a number, `010` is ten, keys are text, and nothing runs code."""
+"""Reads and writes YAML without its pitfalls: `1e-3` is a number, `010` is ten, keys are strings, and no code runs."""
 
 import itertools
 import math
@@ -17,7 +17,17 @@ _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASC
 
 
 def parse(content: bytes, name: str, problems: list[str], lines: bool = True) -> Any:
-    """The document's value, with `Layered` mappings. Repeated keys are added to `problems`."""
+    """Parses a YAML document.
+
+    Args:
+        content: The document.
+        name: What messages call it.
+        problems: A message for each repeated key is appended to this list.
+        lines: Whether messages include line numbers.
+
+    Returns:
+        The document's value, with `Layered` for its mappings.
+    """
     if len(content) > MAX_BYTES:
         raise UserError(f"{name} is larger than {MAX_BYTES:,} bytes, which is the limit.")
     counter = itertools.count()
@@ -26,32 +36,32 @@ def parse(content: bytes, name: str, problems: list[str], lines: bool = True) ->
         return f"{name}:{mark.line + 1}" if lines and mark else name
 
     def build(node: yaml.Node, depth: int) -> Any:
-        place = origin(node.start_mark)
+        location = origin(node.start_mark)
         if depth > MAX_DEPTH or next(counter) > MAX_VALUES:
             raise UserError(
-                f"{place}: past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values, aliases included."
+                f"{location}: past the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values, aliases included."
             )
         if node.tag not in ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map"):
-            raise UserError(f"{place}: the tag {node.tag} is not supported.")
+            raise UserError(f"{location}: the tag {node.tag} is not supported.")
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
             return [build(item, depth + 1) for item in node.value]
-        mapping, own = Layered(place), set()
+        mapping, explicit = Layered(location), set()
         for key, item in node.value:
-            at, value = origin(key.start_mark), build(item, depth + 1)
+            key_origin, value = origin(key.start_mark), build(item, depth + 1)
             if not isinstance(key, yaml.ScalarNode):
-                raise UserError(f"{at}: a key must be a word. Put text with brackets or braces in quotes.")
+                raise UserError(f"{key_origin}: a key must be a word. Put text with brackets or braces in quotes.")
             if key.value == "<<" and isinstance(value, Layered):
-                for inherited in [each for each in value if each not in own]:
+                for inherited in [each for each in value if each not in explicit]:
                     mapping.put(inherited, value[inherited], value.origins[inherited])
                 continue
-            if key.value in own:
+            if key.value in explicit:
                 problems.append(
-                    f"{at}: '{key.value}' is repeated; it was given at {mapping.origins[key.value]}. Keep one."
+                    f"{key_origin}: '{key.value}' is repeated; it was given at {mapping.origins[key.value]}. Keep one."
                 )
-            own.add(key.value)
-            mapping.put(key.value, value, at)
+            explicit.add(key.value)
+            mapping.put(key.value, value, key_origin)
         return mapping
 
     try:
@@ -89,6 +99,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump(value: Any, one_line: bool = False) -> str:
+    """Returns YAML text that `parse` reads back as `value`."""
     if one_line:
         return yaml.dump([value], Dumper=_Dumper, sort_keys=False, default_flow_style=True, width=2**30).strip()[1:-1]
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,4 +1,4 @@
-"""The verbs: each is one public function, and each outer loop fits on a screen."""
+"""The verbs of the command line, one public function each. Importing this package sets up logging."""
 
 import logging
 

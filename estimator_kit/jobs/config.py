@@ -1,4 +1,4 @@
-"""`config`."""
+"""The `config` verb."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from estimator_kit.experiment.loading import load_config
 
 
 class Resolved(dict[str, Any]):
-    """A config with every default. It prints as YAML."""
+    """A config with all defaults filled in. `str` formats it as YAML."""
 
     def __str__(self) -> str:
         return yaml_text.dump(dict(self)).rstrip()
 
 
 def resolve_config(config: ConfigSource, overrides: Overrides = ()) -> Resolved:
-    """Checks a config, and returns it resolved."""
+    """Validates `config`, a file or a mapping, with `overrides` applied, and returns it with all defaults."""
     return Resolved(load_config(config, overrides).plain(brief=True))

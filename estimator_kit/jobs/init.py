@@ -1,4 +1,4 @@
-"""`init`."""
+"""The `init` verb."""
 
 import itertools
 import logging
@@ -26,7 +26,15 @@ class Initialized:
 
 
 def init(name: str | None = None, *, output: Folder | None = None) -> Initialized:
-    """Writes a shipped config out as one file to edit, and beside it the schema that it points editors to."""
+    """Writes a shipped config as a single file to edit, with the JSON Schema next to it.
+
+    Args:
+        name: The shipped config, such as "resnetunet".
+        output: A YAML file or a folder; by default the working directory.
+
+    Returns:
+        The path of the new file, as `config`.
+    """
     shipped = {str(path.relative_to(SHIPPED).with_suffix("")): path for path in sorted(SHIPPED.rglob("*.yaml"))}
     if not name:
         raise UserError(f"Name one of the shipped configs: {listing(shipped, len(shipped))}.")
@@ -37,14 +45,14 @@ def init(name: str | None = None, *, output: Folder | None = None) -> Initialize
     if files.exists(target):
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")
     files.write(target, f"# yaml-language-server: $schema={SCHEMA}\n{_standalone(source)}".encode())
-    if not files.exists(beside := os.path.join(os.path.dirname(target), SCHEMA)):
-        files.write(beside, (SHIPPED / SCHEMA).read_bytes())
+    if not files.exists(schema_path := os.path.join(os.path.dirname(target), SCHEMA)):
+        files.write(schema_path, (SHIPPED / SCHEMA).read_bytes())
     log.info("Wrote %s. Train it with: estimator-kit train --config %s", target, os.path.relpath(target))
     return Initialized(target)
 
 
 def _standalone(source: Path) -> str:
-    """Without its first line, and with whatever it extends merged in."""
+    """Returns a config's text without its schema line, and with the files that it extends merged in."""
     lines = source.read_text().splitlines(keepends=True)[1:]
     if not any(line.startswith("extends:") for line in lines):
         return "".join(lines)

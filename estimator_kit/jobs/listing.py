@@ -1,4 +1,4 @@
-"""`list`."""
+"""The `list` verb."""
 
 import textwrap
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from estimator_kit.jobs.schema import schema
 
 
 class Listing(dict[str, Any]):
-    """By kind and name, each class's `description` and `options`. It prints as a page."""
+    """Each class's `description` and `options`, by kind and name. `str` formats it for the terminal."""
 
     def __str__(self) -> str:
         lines = []
@@ -29,17 +29,29 @@ class Listing(dict[str, Any]):
 def list_classes(
     name: str | None = None, *, config: ConfigSource | None = None, imports: Sequence[str] = ()
 ) -> Listing:
-    """Every registered class with its options; or those of one kind, or the one of that name."""
-    whole, found = schema(config, imports=imports), Listing()
+    """Describes the registered classes and their options.
+
+    Args:
+        name: A kind, such as "model", or a class name; by default all.
+        config: A config whose `imports` register more classes.
+        imports: Modules or `.py` files that register more classes.
+
+    Returns:
+        The classes that match.
+    """
+    full_schema, listing = schema(config, imports=imports), Listing()
     for kind in registry.KINDS:
-        for own, section in reference.classes(whole, kind).items():
-            if name is None or name.casefold() in (kind, own.casefold()):
-                options = [each._asdict() for each in reference.options(whole, section)]
-                found.setdefault(kind, {})[own] = {"description": section["description"], "options": options}
-    if not found:
-        names = [*registry.KINDS, *(own for kind in registry.KINDS for own in reference.classes(whole, kind))]
+        for class_name, section in reference.classes(full_schema, kind).items():
+            if name is None or name.casefold() in (kind, class_name.casefold()):
+                options = [each._asdict() for each in reference.options(full_schema, section)]
+                listing.setdefault(kind, {})[class_name] = {"description": section["description"], "options": options}
+    if not listing:
+        names = [
+            *registry.KINDS,
+            *(class_name for kind in registry.KINDS for class_name in reference.classes(full_schema, kind)),
+        ]
         raise UserError(f"There is no kind or class '{name}'. {suggest(name or '', names)}")
-    return found
+    return listing
 
 
 def _wrapped(text: str, indent: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""`run`."""
+"""The `run` verb."""
 
 import logging
 import os

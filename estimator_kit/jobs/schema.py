@@ -1,4 +1,4 @@
-"""`schema`."""
+"""The `schema` verb."""
 
 import json
 import logging
@@ -20,11 +20,11 @@ _OPENINGS = (
     b'{\n"$schema": "http://json-schema.org/draft-07/schema#",\n"title": "An estimator_kit config"',
     b"# Reference\n\nEvery key and class, written by `estimator-kit schema",
 )
-"""How the files of this verb begin. They get committed and copied, so a ledger beside them would be left behind."""
+"""The first bytes of the two files that this verb writes. It replaces no file that starts differently."""
 
 
 class Schema(dict[str, Any]):
-    """It prints as JSON, with one line for each definition."""
+    """A JSON Schema. `str` formats it with one line for each property and definition."""
 
     def __str__(self) -> str:
         def lines(mapping: dict[str, Any], deeper: tuple[str, ...] = ()) -> str:
@@ -35,16 +35,22 @@ class Schema(dict[str, Any]):
 
 
 def schema(config: ConfigSource | None = None, *, imports: Sequence[str] = (), output: Folder | None = None) -> Schema:
-    """The JSON Schema of configs, with the classes that `imports` or a config's imports register.
+    """Builds the JSON Schema of configs.
 
-    An `output` that ends in `.md` gets it as a reference page.
+    Args:
+        config: A config whose `imports` register more classes.
+        imports: Modules or `.py` files that register more classes.
+        output: A file to write. One that ends in `.md` gets the reference page instead of JSON.
+
+    Returns:
+        The schema.
     """
     importing.import_all([*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())])
-    found = Schema(json_schema(Config, {kind: registry.registered(kind) for kind in registry.KINDS}))
+    result = Schema(json_schema(Config, {kind: registry.registered(kind) for kind in registry.KINDS}))
     if output:
         path = absolute(os.fspath(output))
         if files.exists(path) and (files.is_folder(path) or not files.read_bytes(path, 200).startswith(_OPENINGS)):
             raise UserError(f"--output: {path} exists, and is no schema or reference of the kit's. Choose another.")
-        files.write(path, reference.markdown(found, registry.KINDS) if path.lower().endswith(".md") else f"{found}\n")
+        files.write(path, reference.markdown(result, registry.KINDS) if path.lower().endswith(".md") else f"{result}\n")
         log.info("Wrote %s", path)
-    return found
+    return result

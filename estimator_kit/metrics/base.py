@@ -1,4 +1,4 @@
-"""What a metric is, and what it may add to the report."""
+"""The base classes of metrics, and the tables and galleries that they can add to the report."""
 
 import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,11 +19,20 @@ def predicted_class(scores: np.ndarray) -> int:
 
 
 def class_name(labels: Sequence[str], index: int) -> str:
+    """Returns the label of the class `index`, which may be `NO_CLASS`."""
     return "(not finite)" if index == NO_CLASS else labels[index]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table for `report.html`. Return it from `Metric.details`.
+
+    Attributes:
+        title: Its heading.
+        columns: The column names.
+        rows: One list of strings or Python numbers for each row.
+    """
+
     title: str
     columns: list[str]
     rows: list[list[Any]]
@@ -31,31 +40,39 @@ class Table:
 
 @dataclass(frozen=True)
 class Gallery:
+    """Captioned images for `report.html` and TensorBoard. Return it from `Metric.details`.
+
+    Attributes:
+        title: Its heading.
+        pictures: (caption, image) pairs. An image is [height, width, 3] of uint8.
+    """
+
     title: str
     pictures: list[tuple[str, Any]]
-    """(caption, [height, width, 3] of uint8)."""
 
 
 Section = Table | Gallery
 
 
 class Worst:
-    """The few examples with the lowest scores. Only those are drawn, at the end."""
+    """Keeps the `count` examples with the lowest scores, for a `Gallery`."""
 
     def __init__(self, count: int = 12) -> None:
         self._count = count
         self._entries: list[tuple[float, str, Callable[[], Any]]] = []
 
     def add(self, score: float, caption: str, draw: Callable[[], Any]) -> None:
+        """Offers an example. `draw` returns its picture, and is called only if the example is kept to the end."""
         bisect.insort(self._entries, (score, caption, draw), key=lambda entry: entry[:2])
         del self._entries[self._count :]
 
     def drawn(self) -> list[tuple[str, Any]]:
+        """Returns (caption, picture) pairs, lowest score first."""
         return [(caption, draw()) for _, caption, draw in self._entries]
 
 
 class Run(Protocol):
-    """What a metric may ask of the run and the checkpoint that it scores."""
+    """Gives a metric access to the training data, and to the checkpoint that is being evaluated."""
 
     def training_examples(self) -> Iterable[Row]: ...
 
@@ -63,39 +80,57 @@ class Run(Protocol):
         """(example, prediction) for the training split, as evaluation would see it."""
 
     def predictions(self, examples: Sequence[Row]) -> list[Row]:
-        """For examples that the metric makes up."""
+        """Returns the checkpoint's predictions for `examples`, which the metric may construct itself."""
 
 
 class Metric:
-    """A new one is made for each evaluation. Examples may come in any order."""
+    """The base class of metrics: an accumulator in NumPy that sees each evaluation example once, in any order.
+
+    Each evaluation gets a new instance. A subclass sets `names`, and implements `update` and `result`.
+    """
 
     names: tuple[str, ...] = ()
     """The keys of `result`."""
     higher_is_better: ClassVar[bool] = True
+    """The direction in which the values improve, for choosing the best checkpoint."""
     run: Run
-    """Set before the first `update`."""
+    """Access to the training data and the checkpoint. It is set before the first `update`."""
 
     def update(self, example: Row, prediction: Row) -> None:
-        """`example` is as the data class read it, with its `id`, before any transform."""
+        """Accumulates one example.
+
+        Args:
+            example: Its fields as the data class read them, before any transform, and its `id`.
+            prediction: The model's prediction for it: arrays by name, without a batch axis.
+        """
         raise NotImplementedError
 
     def result(self) -> dict[str, float]:
+        """Returns a value for each of `names`, over all examples so far."""
         raise NotImplementedError
 
     def details(self) -> list[Section]:
-        """What the report shows beside the numbers."""
+        """Returns tables and galleries for the report; by default none."""
         return []
 
 
 class MeanOverExamples(Metric):
-    """Averages what `score` says of each example."""
+    """A metric that is the mean of a per-example score. A subclass sets `names` and implements `score`."""
 
     def __init__(self) -> None:
         self.scores: list[tuple[str, tuple[float, ...]]] = []
-        """(id, what `score` said)."""
+        """The id and the scores of each example so far."""
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
-        """One number for each of `names`."""
+        """Scores one example.
+
+        Args:
+            example: As in `Metric.update`.
+            prediction: As in `Metric.update`.
+
+        Returns:
+            One number for each of `names`, in that order.
+        """
         raise NotImplementedError
 
     def update(self, example: Row, prediction: Row) -> None:

@@ -10,7 +10,7 @@ GREY, GREEN, BLUE, RED = (128, 128, 128), (60, 200, 90), (0, 120, 255), (255, 60
 
 
 def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
-    """uint8, with its longer side `side`."""
+    """Returns `image` as uint8, resized so that its longer side is `side`."""
     picture = Image.fromarray(np.clip(image, 0, 255).astype(np.uint8))
     width, height = (max(1, round(length * side / max(picture.size))) for length in picture.size)
     method = Image.Resampling.NEAREST if side > max(picture.size) else Image.Resampling.BOX
@@ -18,6 +18,7 @@ def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
 
 
 def tinted(image: np.ndarray, layers: Sequence[tuple[np.ndarray, Sequence[int]]]) -> np.ndarray:
+    """Returns a thumbnail of `image` with each (boolean mask, RGB colour) of `layers` blended over it."""
     step = max(1, max(image.shape[:2]) // 512)
     tinted = image[::step, ::step].astype(np.float32)
     for where, colour in layers:
@@ -27,19 +28,19 @@ def tinted(image: np.ndarray, layers: Sequence[tuple[np.ndarray, Sequence[int]]]
 
 
 def with_mask(image: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """Returns a thumbnail of `image` with a colour over each class of `mask`, and grey over ignored pixels."""
     if mask is None:
         return thumbnail(image)
     mask = mask.reshape(image.shape[:2])
-    classes = [
-        (mask == number, _CLASS_COLOURS[(number - 1) % len(_CLASS_COLOURS)]) for number in range(1, mask.max() + 1)
-    ]
+    classes = [(mask == index, _CLASS_COLOURS[(index - 1) % len(_CLASS_COLOURS)]) for index in range(1, mask.max() + 1)]
     return tinted(image, [*classes, (mask < 0, GREY)])
 
 
 def sheet(pictures: Sequence[np.ndarray], columns: int = 8, gap: int = 4) -> np.ndarray:
+    """Arranges `pictures` in a grid with `gap` white pixels between them."""
     height, width = (max(picture.shape[axis] for picture in pictures) + gap for axis in (0, 1))
     canvas = np.full((-(-len(pictures) // columns) * height, columns * width, 3), 255, np.uint8)
-    for number, picture in enumerate(pictures):
-        top, left = number // columns * height, number % columns * width
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * height, index % columns * width
         canvas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
     return canvas

@@ -1,4 +1,4 @@
-"""Classification by the nearest training examples."""
+"""k-nearest-neighbour classification."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -7,29 +7,32 @@ from typing import Any
 import numpy as np
 
 Labelled = tuple[np.ndarray, Any]
-"""A vector and its class's number."""
+"""A vector and its class index."""
 _CHUNK = 1024
 
 
 def knn_accuracy(queries: Sequence[Labelled], training: Iterable[Labelled], neighbours: int) -> float:
-    """The nearest by cosine vote, each with the weight exp(cosine / 0.07). `training` is read once, in chunks.
+    """Returns the accuracy of a weighted k-nearest-neighbour classifier.
 
-    A query that is not finite is a miss, and a training vector that is not finite has no vote.
+    Args:
+        queries: The examples to classify. One that is not finite counts as wrong.
+        training: The examples that vote, read once in chunks. One that is not finite is skipped.
+        neighbours: How many vote, chosen by cosine similarity. Each has the weight `exp(cosine / 0.07)`.
     """
     if not (usable := list(filter(_is_finite, queries))):
         return 0.0
-    asked, truth = _stacked(usable)
-    nearest, labels = np.zeros((len(truth), 0), np.float32), np.zeros((len(truth), 0), int)
+    query_vectors, truth = _stacked(usable)
+    similarity, labels = np.zeros((len(truth), 0), np.float32), np.zeros((len(truth), 0), int)
     remaining = filter(_is_finite, training)
     while chunk := list(itertools.islice(remaining, _CHUNK)):
-        vectors, own = _stacked(chunk)
-        nearest = np.c_[nearest, asked @ vectors.T]
-        labels = np.c_[labels, np.broadcast_to(own, (len(truth), len(own)))]
-        kept = np.argpartition(-nearest, min(neighbours, nearest.shape[1]) - 1, axis=1)[:, :neighbours]
-        nearest, labels = np.take_along_axis(nearest, kept, 1), np.take_along_axis(labels, kept, 1)
+        vectors, chunk_labels = _stacked(chunk)
+        similarity = np.c_[similarity, query_vectors @ vectors.T]
+        labels = np.c_[labels, np.broadcast_to(chunk_labels, (len(truth), len(chunk_labels)))]
+        kept = np.argpartition(-similarity, min(neighbours, similarity.shape[1]) - 1, axis=1)[:, :neighbours]
+        similarity, labels = np.take_along_axis(similarity, kept, 1), np.take_along_axis(labels, kept, 1)
     if not labels.size:
         return 0.0
-    votes = [np.bincount(row, np.exp(cosines / 0.07)).argmax() for row, cosines in zip(labels, nearest, strict=True)]
+    votes = [np.bincount(row, np.exp(cosines / 0.07)).argmax() for row, cosines in zip(labels, similarity, strict=True)]
     return int(np.count_nonzero(truth == votes)) / len(queries)
 
 
@@ -38,6 +41,7 @@ def _is_finite(pair: Labelled) -> bool:
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scales vectors to an L2 norm of 1 along the last axis."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 

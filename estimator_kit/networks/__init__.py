@@ -1,1 +1,1 @@
-"""Networks: plain functions of a `Scope` and tensors, which know nothing of configs, files or Estimator."""
+"""Networks and their layers: functions of a `Scope` and tensors, independent of files and of Estimator."""

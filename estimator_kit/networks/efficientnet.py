@@ -26,7 +26,7 @@ _WIDTHS_AND_DEPTHS = [(1.0, 1.0), (1.0, 1.1), (1.1, 1.2), (1.2, 1.4), (1.4, 1.8)
 
 @register
 class EfficientNet(Encoder):
-    """`variant` 0 to 7 is B0 to B7. The last block's branch is dropped at about `drop_rate`, earlier ones less."""
+    """`variant` 0 to 7 is B0 to B7. Stochastic depth grows from 0 in the first block to about `drop_rate`."""
 
     variant: Annotated[int, Field(ge=0, le=7)] = 0
     drop_rate: BelowOne = 0.2
@@ -35,24 +35,24 @@ class EfficientNet(Encoder):
         return [2, 4, 8, 16, 32]
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        wider, deeper = _WIDTHS_AND_DEPTHS[self.variant]
-        blocks = [(stage, unit) for stage, row in enumerate(_STAGES) for unit in range(math.ceil(row[-1] * deeper))]
-        x = _swish(scope / "stem/norm", conv(scope / "stem/conv", x, _channels(32 * wider), stride=2))
-        found, level = {}, 1
-        for number, (stage, unit) in enumerate(blocks):
+        width, depth = _WIDTHS_AND_DEPTHS[self.variant]
+        blocks = [(stage, unit) for stage, row in enumerate(_STAGES) for unit in range(math.ceil(row[-1] * depth))]
+        x = _swish(scope / "stem/norm", conv(scope / "stem/conv", x, _channels(32 * width), stride=2))
+        endpoints, level = {}, 1
+        for index, (stage, unit) in enumerate(blocks):
             size, stride, expansion, channels, _ = _STAGES[stage]
-            own, stride = scope / f"stage{stage + 1}/unit{unit}", stride if unit == 0 else 1
-            y = _branch(own, x, size, stride, expansion, _channels(channels * wider))
+            unit_scope, stride = scope / f"stage{stage + 1}/unit{unit}", stride if unit == 0 else 1
+            y = _branch(unit_scope, x, size, stride, expansion, _channels(channels * width))
             if stride == 1 and y.shape[-1] == x.shape[-1]:
-                y = x + dropout(own, y, self.drop_rate * number / len(blocks), [dimensions(y)[0], 1, 1, 1])
-            level += stride > 1
-            x = found[f"block{level}"] = y
-        return found
+                y = x + dropout(unit_scope, y, self.drop_rate * index / len(blocks), [dimensions(y)[0], 1, 1, 1])
+            level += 1 if stride > 1 else 0
+            x = endpoints[f"block{level}"] = y
+        return endpoints
 
 
 def _channels(exact: float) -> int:
     rounded = max(8, int(exact + 4) // 8 * 8)
-    return rounded + 8 * (rounded < 0.9 * exact)
+    return rounded + 8 if rounded < 0.9 * exact else rounded
 
 
 def _swish(scope: Scope, x: tf.Tensor) -> tf.Tensor:

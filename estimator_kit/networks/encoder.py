@@ -16,15 +16,27 @@ _NORMALIZATIONS = {
 
 
 class Encoder(Component):
-    """The input normalisation is a pair of variables, so checkpoints, exports and warm starts carry it."""
+    """The base class of image encoders, which turn raw pixels into named feature maps.
+
+    A subclass implements `endpoints` and `strides`. A model calls it as `encoder(scope / "encoder", images)`. The
+    input's mean and standard deviation are variables, so checkpoints, exports and warm starts carry them.
+    """
 
     kind: ClassVar[str] = "encoder"
 
     normalization: Literal["imagenet", "inception", "vgg", "none"] = "imagenet"
-    """Of the raw pixels. A warm start brings its own."""
+    """How raw pixels are normalised. A warm start loads the source's normalisation instead."""
 
     def __call__(self, scope: Scope, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """images: [batch, height, width, 3], 0 to 255 -> feature maps from the finest to the coarsest."""
+        """Normalises the images and runs the network.
+
+        Args:
+            scope: Holds the encoder's variables.
+            images: [batch, height, width, 3] of float32, from 0 to 255.
+
+        Returns:
+            Feature maps by name, from the finest to the coarsest, each [batch, rows, columns, channels].
+        """
         shape = dimensions(images)
         mean, deviation = (
             tf.tile((scope / "input").variable(name, [3], constant(values), trainable=False), [shape[2]])
@@ -34,16 +46,17 @@ class Encoder(Component):
         return self.endpoints(scope, tf.reshape(tf.cast(rows, scope.run.dtype), shape))
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns the feature maps, as `__call__` does, for normalised images `x` in the compute dtype."""
         raise NotImplementedError
 
     def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The coarsest feature map -> one or more vectors for each image, the last called `pre_logits`."""
+        """Pools the coarsest feature map `x`. Returns [batch, features] tensors by name; the last is `pre_logits`."""
         return {"pre_logits": tf.reduce_mean(x, [1, 2])}
 
     def summary(self, scope: Scope, images: tf.Tensor) -> tf.Tensor:
-        """images -> `pre_logits`: [batch, features]."""
+        """Returns one feature vector for each of the raw `images`: `pre_logits`, [batch, features]."""
         return self.vectors(scope, list(self(scope, images).values())[-1])["pre_logits"]
 
     def strides(self) -> list[int]:
-        """How many input pixels each endpoint's pixel spans, along one side."""
+        """Returns the stride of each feature map relative to the input, in the order of `endpoints`."""
         raise NotImplementedError

@@ -6,25 +6,28 @@ from estimator_kit.compat import tf
 from estimator_kit.networks.scope import Scope
 from estimator_kit.transforms.base import Tensors
 
-_EVERYONE, _FIRST = "everyone/", "everyone_first"
+_GATHERED, _OFFSET = "everyone/", "everyone_first"
 
 
 def all_gather(scope: Scope, outputs: Tensors) -> Tensors:
-    """Adds what `GlobalBatch.of` needs. Outside training, the batch that a loss gets is everyone."""
+    """Returns `outputs` plus their values on all replicas, for `GlobalBatch.of`. With one replica it adds nothing."""
     replicas = scope.run.replicas
     if replicas.count == 1:
         return outputs
-    gathered = {_EVERYONE + name: replicas.gather(rows) for name, rows in outputs.items()}
-    return outputs | gathered | {_FIRST: tf.convert_to_tensor(replicas.index * next(iter(outputs.values())).shape[0])}
+    gathered = {_GATHERED + name: replicas.gather(rows) for name, rows in outputs.items()}
+    return outputs | gathered | {_OFFSET: tf.convert_to_tensor(replicas.index * next(iter(outputs.values())).shape[0])}
 
 
 class GlobalBatch(NamedTuple):
+    """One output of the network for the whole global batch."""
+
     rows: tf.Tensor
     """One output of all replicas: [global batch, ...]. Gradients flow back to each."""
     own_indices: tf.Tensor
-    """Where this replica's examples are among them: [batch]."""
+    """The indices of this replica's examples in `rows`: [batch]."""
 
     @classmethod
     def of(cls, outputs: Tensors, name: str) -> "GlobalBatch":
-        own = outputs[name]
-        return cls(outputs.get(_EVERYONE + name, own), outputs.get(_FIRST, 0) + tf.range(tf.shape(own)[0]))
+        """Picks the output `name` from the result of `all_gather`."""
+        local = outputs[name]
+        return cls(outputs.get(_GATHERED + name, local), outputs.get(_OFFSET, 0) + tf.range(tf.shape(local)[0]))

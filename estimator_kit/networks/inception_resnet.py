@@ -36,28 +36,28 @@ class InceptionResNetV2(Encoder):
         return [2, 4, 8, 16, 32]
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = {"after_root": self._tower(scope / "stem", x, [(32, 3, 2), (32, 3), (64, 3)])}
-        found["block1"] = self._tower(scope / "block1", _halved(found["after_root"]), [(80, 1), (192, 3)])
-        x = _halved(found["block1"])
+        endpoints = {"after_root": self._tower(scope / "stem", x, [(32, 3, 2), (32, 3), (64, 3)])}
+        endpoints["block1"] = self._tower(scope / "block1", _halved(endpoints["after_root"]), [(80, 1), (192, 3)])
+        x = _halved(endpoints["block1"])
         pooled = self._tower(scope / "mixed/pool", tf.nn.avg_pool2d(x, 3, 1, "SAME"), [(64, 1)])
         x = tf.concat([*self._towers(scope / "mixed", x, _MIXED), pooled], -1)
-        for number, (units, (scale, towers)) in enumerate(zip(self.units, _RESIDUALS, strict=True)):
-            block = scope / f"block{number + 2}"
-            if number:
-                x = tf.concat([*self._towers(block / "reduction", x, _REDUCTIONS[number - 1]), _halved(x)], -1)
+        for index, (units, (scale, towers)) in enumerate(zip(self.units, _RESIDUALS, strict=True)):
+            block = scope / f"block{index + 2}"
+            if index:
+                x = tf.concat([*self._towers(block / "reduction", x, _REDUCTIONS[index - 1]), _halved(x)], -1)
             for unit in range(units):
                 joined = tf.concat(self._towers(block / f"unit{unit}", x, towers), -1)
-                change = conv(block / f"unit{unit}/project", joined, x.shape[-1], 1, bias=0.0)
-                x = x + change if (number, unit) == (2, units - 1) else tf.nn.relu(x + scale * change)
-            found[f"block{number + 2}"] = x
-        return found | {"block4": self._tower(scope / "top", x, [(1536, 1)])}
+                residual = conv(block / f"unit{unit}/project", joined, x.shape[-1], 1, bias=0.0)
+                x = x + residual if (index, unit) == (2, units - 1) else tf.nn.relu(x + scale * residual)
+            endpoints[f"block{index + 2}"] = x
+        return endpoints | {"block4": self._tower(scope / "top", x, [(1536, 1)])}
 
     def _towers(self, scope: Scope, x: tf.Tensor, towers: list[Tower]) -> list[tf.Tensor]:
-        return [self._tower(scope / f"tower{number}", x, tower) for number, tower in enumerate(towers)]
+        return [self._tower(scope / f"tower{index}", x, tower) for index, tower in enumerate(towers)]
 
     def _tower(self, scope: Scope, x: tf.Tensor, tower: Tower) -> tf.Tensor:
-        for number, (filters, *rest) in enumerate(tower):
-            x = conv_norm_relu(scope / f"layer{number}", x, max(1, round(filters * self.width)), *rest)
+        for index, (filters, *rest) in enumerate(tower):
+            x = conv_norm_relu(scope / f"layer{index}", x, max(1, round(filters * self.width)), *rest)
         return x
 
 

@@ -28,15 +28,15 @@ CURRENT_CALL: ContextVar[KerasCall] = ContextVar("keras_call")
 
 
 def adapt(layer: Any) -> None:
-    """Changes `layer` in place. Outside `call_keras` it still computes what Keras does."""
+    """Patches `layer` in place to use the current scope. Outside `call_keras` it behaves as before."""
     if isinstance(layer, BatchNormalizationBase) and not isinstance(layer, _BatchNorm):
-        object.__setattr__(layer, "__class__", _over_batch_norm(layer.__class__))
+        object.__setattr__(layer, "__class__", _with_kit_batch_norm(layer.__class__))
     replace_random_generator(layer, _Generator)
     vars(layer)["add_loss"] = functools.partial(_add_loss, layer)
 
 
 def refuse_unsupported(layer: Any) -> None:
-    """Raises for Keras's layers that keep state in a way that the kit cannot train."""
+    """Raises a `UserError` for a Keras layer whose state the kit cannot train."""
     if isinstance(layer, keras.layers.SpectralNormalization):
         raise UserError(f"call_keras: '{layer.name}' is a SpectralNormalization, which does not work in a graph.")
     if isinstance(layer, keras.layers.RNN) and layer.stateful:
@@ -50,7 +50,7 @@ def _scope_of(layer: Any) -> Scope | None:
 
 @tf.autograph.experimental.do_not_convert
 def _add_loss(layer: Any, losses: Any, **options: Any) -> None:
-    """In graph mode Keras would keep a call's losses for good, and mix them with those of every other call."""
+    """Adds a layer's loss to this forward pass. In graph mode, Keras would mix the losses of all calls."""
     if (scope := _scope_of(layer)) is None:
         type(layer).add_loss(layer, losses, **options)
     elif scope.run.training:
@@ -67,7 +67,7 @@ class _Generator(RandomGenerator):
         self._is_recurrent_cell = hasattr(layer, "get_recurrent_dropout_mask_for_cell")
 
     def _seeded_scope(self) -> Scope | None:
-        """None outside training, and inside a loop or a `tf.function`, where one seed would serve many draws."""
+        """Returns the scope that seeds draws; None outside training, and in a loop or `tf.function`."""
         scope, graph = self._find_scope(), tf1.get_default_graph()
         if self._is_recurrent_cell and getattr(graph, "is_control_flow_graph", False):
             graph = graph.outer_graph  # a cell's mask is meant to serve all time steps
@@ -83,12 +83,12 @@ class _Generator(RandomGenerator):
     @tf.autograph.experimental.do_not_convert
     def dropout(self, inputs: tf.Tensor, rate: Any, noise_shape: Any = None) -> tf.Tensor:
         scope = self._seeded_scope()
-        if scope and not tf.is_tensor(rate) and _is_by_example(scope, inputs, noise_shape):
+        if scope and not tf.is_tensor(rate) and _is_per_example(scope, inputs, noise_shape):
             return layers.dropout(scope, inputs, rate, noise_shape)
         return super().dropout(inputs, rate, noise_shape)
 
 
-def _is_by_example(scope: Scope, inputs: tf.Tensor, noise_shape: Any) -> bool:
+def _is_per_example(scope: Scope, inputs: tf.Tensor, noise_shape: Any) -> bool:
     """Whether each example has rows of its own in the dropout mask."""
     assert scope.run.example_seeds is not None
     sizes = inputs.shape if noise_shape is None else tf.get_static_value(tf.stack(noise_shape), partial=True)
@@ -99,8 +99,8 @@ def _is_by_example(scope: Scope, inputs: tf.Tensor, noise_shape: Any) -> bool:
 
 
 @functools.cache
-def _over_batch_norm(cls: type) -> type:
-    """`cls`, with `_BatchNorm` between it and Keras's base class, where `super().call` finds it."""
+def _with_kit_batch_norm(cls: type) -> type:
+    """Returns a subclass of `cls` whose `super().call` reaches `_BatchNorm` instead of Keras's base class."""
     return type(cls.__name__, (cls, _BatchNorm), {"__module__": cls.__module__})
 
 

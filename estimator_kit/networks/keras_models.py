@@ -1,7 +1,7 @@
-"""Lets a `tf_keras` model be a network, or part of one.
+"""Runs a `tf_keras` model as a network, or as part of one.
 
-Left alone in Estimator's graph mode, Keras batch norm never learns its statistics and random layers
-cannot be resumed. Both keep their variables here, and compute as the kit's own do: see `keras_layers`.
+In Estimator's graph mode, Keras's batch norm never updates its statistics, and its random layers are not reproducible
+after a resume. `keras_layers` patches both to compute as the kit's own layers do.
 """
 
 import random
@@ -18,17 +18,31 @@ _POLICIES = {tf.float32: "float32", tf.bfloat16: "mixed_bfloat16", tf.float16: "
 
 
 def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
-    """Calls the Keras layer or model that `make` returns. Its variables are named `scope/layer/weight`."""
+    """Calls a Keras layer or model as part of a network, in training mode if the scope is.
+
+    Its batch norm, dropout, regularisers and `add_loss` work as the kit's own do, on any number of replicas.
+
+    Args:
+        scope: Holds the variables, which are named `scope/layer/weight`.
+        make: Returns a layer or model of `estimator_kit.compat.keras`. It is called once for each scope of a network.
+        inputs: A tensor, or a list or dict of tensors, with the batch axis first.
+
+    Returns:
+        The model's outputs.
+
+    Raises:
+        UserError: A layer keeps state that the kit cannot train, as a stateful RNN does.
+    """
     if scope.path not in scope.weights.kept:
-        scope.weights.kept[scope.path] = _built(scope, make, inputs)
+        scope.weights.kept[scope.path] = _build(scope, make, inputs)
     model, graph = scope.weights.kept[scope.path], tf1.get_default_graph()
     scopes: dict[int, Scope] = {}
     variables: dict[str, tf.Variable] = {}
-    for place, layer in _walk(scope, model):
-        own = _register_variables(place, layer)
-        variables |= own
+    for layer_scope, layer in _walk(scope, model):
+        layer_variables = _register_variables(layer_scope, layer)
+        variables |= layer_variables
         is_norm = isinstance(layer, keras_internals.BatchNormalizationBase)
-        scopes.setdefault(id(layer), _norm_scope(place, own) if is_norm else place)
+        scopes.setdefault(id(layer), _norm_scope(layer_scope, layer_variables) if is_norm else layer_scope)
         refuse_unsupported(layer)
         adapt(layer)
     before, token = len(graph.get_operations()), CURRENT_CALL.set(KerasCall(scopes, graph))
@@ -45,20 +59,20 @@ def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 
 def _register_variables(scope: Scope, layer: Any) -> dict[str, tf.Variable]:
     """Adds the layer's own variables to the network's, and returns them by name. A shared one keeps its first name."""
-    known, own = scope.weights.variables, {}
+    known, layer_variables = scope.weights.variables, {}
     for variable in keras_internals.direct_variables(layer):
         name = next((name for name, each in known.items() if each is variable), None)
         if name is None:
-            name = _unused(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
+            name = _unique_name(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
             known[name] = variable
             if not layer.trainable:
                 scope.weights.fixed.add(name)
-        own[name] = variable
-    return own
+        layer_variables[name] = variable
+    return layer_variables
 
 
 def _norm_scope(scope: Scope, variables: dict[str, tf.Variable]) -> Scope:
-    """The scope that a batch norm's statistics are registered in: another one, if the layer is shared."""
+    """Returns the scope of a batch norm's statistics. For a shared layer, that is where it was first used."""
     for name in variables:
         path, _, leaf = name.rpartition("/")
         if leaf == "moving_mean":
@@ -77,7 +91,7 @@ def _add_weight_penalties(scope: Scope, model: Any) -> None:
 
 
 def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[str, Any], outputs: Any) -> None:
-    """A graph runs only the assignments that its outputs depend on, and each replica would make its own."""
+    """Raises if a layer assigns to a variable in an op that would never run, or on several replicas."""
     assignments = list(keras_internals.writes(ops, variables))
     computed = keras_internals.ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
     for name, op in assignments:
@@ -90,8 +104,8 @@ def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[
             )
 
 
-def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
-    """The model with all its layers and variables made, with the same names and values every time."""
+def _build(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
+    """Creates the model and its variables, with reproducible names and initial values."""
     keras.backend.reset_uids()
     policy, state = keras.mixed_precision.global_policy(), random.getstate()
     keras.mixed_precision.set_global_policy(_POLICIES[scope.run.dtype])
@@ -114,7 +128,7 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 
 
 def _mirrored(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-    """Keras would keep batch statistics apart on each replica; the kit writes the same ones to all."""
+    """Creates a variable that is equal on all replicas. Keras would give each its own batch statistics."""
     plain = {"synchronization": tf.VariableSynchronization.AUTO, "aggregation": tf.VariableAggregation.NONE}
     return create(**options | plain)
 
@@ -125,5 +139,5 @@ def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:
         yield from _walk(scope / child.name, child)
 
 
-def _unused(name: str, taken: dict[str, Any]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _unique_name(name: str, taken: dict[str, Any]) -> str:
+    return _unique_name(f"{name}_", taken) if name in taken else name

@@ -16,14 +16,15 @@ class Replicas:
     """This replica's index: an int or a scalar tensor."""
 
     def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
+        """Returns each tensor summed over all replicas. Unless `differentiable`, gradients may be stopped."""
         return tensors
 
     def gather(self, rows: tf.Tensor) -> tf.Tensor:
-        """[batch, ...] on each replica -> [replicas * batch, ...], in the order of the global batch."""
+        """Concatenates `rows`, [batch, ...], of all replicas in order: [replicas * batch, ...]."""
         if self.count == 1:
             return rows
-        place = tf.one_hot(self.index, self.count, dtype=rows.dtype)
-        spread = tf.reshape(place, [self.count] + [1] * rows.shape.rank) * rows
+        one_hot = tf.one_hot(self.index, self.count, dtype=rows.dtype)
+        spread = tf.reshape(one_hot, [self.count] + [1] * rows.shape.rank) * rows
         return tf.reshape(self.sum([spread])[0], [self.count * rows.shape[0], *rows.shape[1:]])
 
 
@@ -39,7 +40,7 @@ class StrategyReplicas(Replicas):
 
 
 class TpuReplicas(Replicas):
-    """The cores of a TPU. Their `model_fn` sees no strategy, so each learns its place from its input."""
+    """The cores of a TPU. Their `model_fn` has no strategy, so each gets its index from its input."""
 
     def sum(self, tensors: list[tf.Tensor], differentiable: bool = True) -> list[tf.Tensor]:
         return [tf1.tpu.cross_replica_sum(tensor) for tensor in tensors]

@@ -29,7 +29,7 @@ class _Residual(Encoder):
 
     depth: Literal[10, 18, 34, 50, 101, 152, 200] = 50
     units: list[PositiveInt] | None = None
-    """Of each block, in place of those of `depth`."""
+    """The number of units in each block. It overrides those of `depth`."""
     width: PositiveInt = 64
     stem: Literal["standard", "unstrided", "small"] = "standard"
     """`standard` has stride 4, `unstrided` 2, and `small`, for tiny pictures, 1."""
@@ -85,17 +85,17 @@ class ResNet(_Residual):
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         stem = conv_norm_relu if self.version == 1 else lambda scope, *rest: conv(scope / "conv", *rest)
-        found = {"after_root": stem(scope / "stem", x, self.width, *self._stem_shape())}
-        x = self._pool(found["after_root"])
+        endpoints = {"after_root": stem(scope / "stem", x, self.width, *self._stem_shape())}
+        x = self._pool(endpoints["after_root"])
         unit = residual_unit if self.version == 1 else _unit_v2
         for block, (units, stride) in enumerate(self._blocks(), 1):
-            for number in range(units):
-                layers = self._layers(self.width * 2 ** (block - 1), stride if number == 0 else 1)
-                x = unit(scope / f"block{block}" / f"unit{number}", x, layers)
-            found[f"block{block}"] = x
+            for index in range(units):
+                layers = self._layers(self.width * 2 ** (block - 1), stride if index == 0 else 1)
+                x = unit(scope / f"block{block}" / f"unit{index}", x, layers)
+            endpoints[f"block{block}"] = x
         if self.version == 2:
-            found[f"block{block}"] = self._finish(scope, x)
-        return found
+            endpoints[f"block{block}"] = self._finish(scope, x)
+        return endpoints
 
 
 @register
@@ -105,7 +105,7 @@ class RevNet(_Residual):
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         width = self.width if self.depth >= 50 else self.width // 2 * 2
         x = conv(scope / "stem" / "conv", x, self._layers(width, 1)[-1][0], *self._stem_shape())
-        found = {"after_root": x}
+        endpoints = {"after_root": x}
         x = self._pool(x)
         for block, (units, stride) in enumerate(self._blocks(), 1):
             if stride > 1:
@@ -114,12 +114,12 @@ class RevNet(_Residual):
                 x = tf.pad(x, [[0, 0]] * 3 + [[x.shape[-1] // 2] * 2])
             a, b = tf.split(x, 2, axis=-1)
             *inner, (_, size, _) = self._layers(max(1, width * 2 ** (block - 1) // 2), 1)
-            for number in range(units):
-                branch, _ = _branch_v2(scope / f"block{block}" / f"unit{number}", b, [*inner, (a.shape[-1], size, 1)])
+            for index in range(units):
+                branch, _ = _branch_v2(scope / f"block{block}" / f"unit{index}", b, [*inner, (a.shape[-1], size, 1)])
                 a, b = b, a + branch
-            x = found[f"block{block}"] = tf.concat([a, b], -1)
-        found[f"block{block}"] = self._finish(scope, x)
-        return found
+            x = endpoints[f"block{block}"] = tf.concat([a, b], -1)
+        endpoints[f"block{block}"] = self._finish(scope, x)
+        return endpoints
 
 
 def _projection(x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tuple[int, int, int] | None:
@@ -129,10 +129,11 @@ def _projection(x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tuple[int, 
 
 
 def residual_unit(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tf.Tensor:
+    """Applies a ResNet v1 unit to `x`. `layers` has (filters, kernel size, stride) for each convolution."""
     y = x
-    for number, layer in enumerate(layers, 1):
-        y = batch_norm(scope / f"norm{number}", conv(scope / f"conv{number}", y, *layer))
-        y = tf.nn.relu(y) if number < len(layers) else y
+    for index, layer in enumerate(layers, 1):
+        y = batch_norm(scope / f"norm{index}", conv(scope / f"conv{index}", y, *layer))
+        y = tf.nn.relu(y) if index < len(layers) else y
     if projection := _projection(x, layers):
         x = batch_norm(scope / "shortcut" / "norm", conv(scope / "shortcut" / "conv", x, *projection))
     return tf.nn.relu(x + y)
@@ -146,11 +147,11 @@ def _unit_v2(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -> 
 
 
 def _branch_v2(scope: Scope, x: tf.Tensor, layers: list[tuple[int, int, int]]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The residual, and the activated input."""
+    """Returns a pre-activation unit's residual, and its input after batch norm and ReLU."""
     activated = []
-    for number, layer in enumerate(layers, 1):
-        activated.append(tf.nn.relu(batch_norm(scope / f"norm{number}", x)))
-        x = conv(scope / f"conv{number}", activated[-1], *layer)
+    for index, layer in enumerate(layers, 1):
+        activated.append(tf.nn.relu(batch_norm(scope / f"norm{index}", x)))
+        x = conv(scope / f"conv{index}", activated[-1], *layer)
     return x, activated[0]
 
 

@@ -17,25 +17,27 @@ Initializer = Callable[[Sequence[int], Any], tf.Tensor]
 
 
 def normal(deviation: float) -> Initializer:
+    """Returns an initialiser that draws from a normal distribution with mean 0 and this standard `deviation`."""
     return lambda shape, seed: tf.random.stateless_normal(shape, seed, stddev=deviation)
 
 
 def constant(value: float | Sequence[float]) -> Initializer:
+    """Returns an initialiser that broadcasts `value` to the variable's shape."""
     return lambda shape, seed: tf.broadcast_to(tf.constant(value, tf.float32), shape)
 
 
 @dataclass
 class Weights:
-    """The variables of one network, made on first use."""
+    """The variables of one network, each created on first use."""
 
     seed: int = 0
     restored: bool = False
-    """Whether the values will come from a checkpoint, which makes random initial values a waste."""
+    """Whether the values will come from a checkpoint. If so, they start as zeros, which is faster."""
     variables: dict[str, tf.Variable] = field(default_factory=dict)
     fixed: set[str] = field(default_factory=set)
-    """Variables that the network itself keeps from training."""
+    """The names of variables that the network marks as not trainable, such as those of a frozen Keras layer."""
     kept: dict[str, Any] = field(default_factory=dict)
-    """Objects with variables of their own, such as Keras models, by the path of their scope."""
+    """Objects that own variables, such as Keras models, by the path of their scope."""
 
     def get(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool) -> tf.Variable:
         if name not in self.variables:
@@ -53,7 +55,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Statistic:
-    """What one batch says that a moving statistic should be."""
+    """One batch's value of a moving statistic, and the decay with which it is averaged in."""
 
     value: tf.Tensor
     momentum: float
@@ -61,11 +63,11 @@ class Statistic:
 
 @dataclass(frozen=True)
 class ForwardContext:
-    """The conditions of one forward pass, and the batch statistics that it gathers."""
+    """The settings of one forward pass, and the batch statistics and penalties that it collects."""
 
     training: bool = False
     serving: bool = False
-    """Whether the pass is an export's."""
+    """Whether the graph is built for an export."""
     dtype: tf.DType = tf.float32
     static_shapes: bool = False
     replicas: Replicas = field(default_factory=Replicas)
@@ -82,16 +84,27 @@ class ForwardContext:
     draws: list[str] = field(default_factory=list)
 
     def mean_statistics(self) -> dict[str, Statistic]:
-        """One value for each statistic, however often its layer was called."""
+        """Returns each statistic, averaged over the calls of its layer."""
         return {
-            name: replace(seen[0], value=tf.add_n([each.value for each in seen]) / len(seen)) if seen[1:] else seen[0]
+            name: replace(seen[0], value=tf.add_n([each.value for each in seen]) / len(seen))
+            if len(seen) > 1
+            else seen[0]
             for name, seen in self.statistics.items()
         }
 
 
 @dataclass(frozen=True)
 class Scope:
-    """A place in the tree of names: `scope / "encoder"` is one level down."""
+    """A namespace for variables, which every layer takes as its first argument.
+
+    `scope / "encoder"` is a child scope, so `dense(scope / "head", x, 10)` creates `head/kernel` and `head/bias`. Using
+    a scope twice shares its variables.
+
+    Attributes:
+        weights: The variables of the whole network.
+        run: The settings of this forward pass, such as `run.training` and `run.dtype`.
+        path: The scope's full name, such as "encoder/block1".
+    """
 
     weights: Weights
     run: ForwardContext
@@ -101,21 +114,34 @@ class Scope:
         return Scope(self.weights, self.run, self.name(name))
 
     def for_inference(self) -> "Scope":
+        """Returns this scope with training off: no dropout, and batch norm uses its moving statistics."""
         return replace(self, run=replace(self.run, training=False))
 
     def name(self, leaf: str) -> str:
+        """Returns the full name of `leaf` in this scope, such as "head/kernel"."""
         return f"{self.path}/{leaf}" if self.path else leaf
 
     def variable(self, leaf: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> tf.Tensor:
-        """The float32 value of a variable. Asking twice for one name shares it."""
+        """Returns a variable's value, and creates the variable on first use.
+
+        Args:
+            leaf: Its name within this scope.
+            shape: Its static shape.
+            initializer: A function of (shape, seed), such as `normal(0.02)` or `constant(0)`.
+            trainable: Whether the optimiser updates it.
+
+        Returns:
+            A float32 tensor.
+        """
         return tf.convert_to_tensor(self.weights.get(self.name(leaf), shape, initializer, trainable))
 
     def seed(self) -> tf.Tensor:
-        """A stateless seed that is new at each call and each step, and the same on all replicas."""
+        """Returns a seed for `tf.random.stateless_*` in training: new at each call and step, equal on replicas."""
         self.run.draws.append(self.path)
         salt = name_hash(f"{self.path}:{self.run.draws.count(self.path)}")
         return tf.stack([self.run.step_seed, tf.constant(salt, tf.int64)])
 
 
 def name_hash(name: str) -> int:
+    """Returns a 31-bit hash of `name` that is the same in every process."""
     return zlib.crc32(name.encode()) >> 1

@@ -11,7 +11,9 @@ from estimator_kit.registry import register
 
 @register
 class VGG(Encoder):
-    """VGG-19 by default. With `dense_units: 0` the two dense layers give way to a global mean, and any size fits."""
+    """VGG-19 by default. `dense_units: 0` replaces the two dense layers with global average pooling, for any image
+    size.
+    """
 
     units: list[PositiveInt] = [2, 2, 4, 4, 4]
     width: PositiveInt = 64
@@ -21,14 +23,14 @@ class VGG(Encoder):
         return [2**block for block in range(len(self.units))]
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = {}
+        outputs = {}
         for block, units in enumerate(self.units):
             x = tf.nn.max_pool2d(x, 2, 2, "SAME") if block else x  # the ReLU after it has fewer pixels to do
-            for number in range(units):
-                own, x = scope / f"block{block + 1}" / f"unit{number}", tf.nn.relu(x) if block or number else x
-                x = batch_norm(own / "norm", conv(own / "conv", x, self.width * 2 ** min(block, 3)))
-            found[f"block{block + 1}"] = tf.nn.relu(x)
-        return found
+            for index in range(units):
+                unit, x = scope / f"block{block + 1}" / f"unit{index}", tf.nn.relu(x) if block or index else x
+                x = batch_norm(unit / "norm", conv(unit / "conv", x, self.width * 2 ** min(block, 3)))
+            outputs[f"block{block + 1}"] = tf.nn.relu(x)
+        return outputs
 
     def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
         if not self.dense_units:
@@ -38,9 +40,9 @@ class VGG(Encoder):
                 "VGG's dense layers need images of one size: use Resize, or set model.encoder.dense_units=0."
             )
         x = tf.nn.max_pool2d(x, 2, 2, "SAME")
-        x, found = tf.reshape(x, [-1, x.shape[1:].num_elements()]), {}
+        x, outputs = tf.reshape(x, [-1, x.shape[1:].num_elements()]), {}
         for name in ("fc6", "pre_logits"):
-            x = found[name] = tf.nn.relu(
+            x = outputs[name] = tf.nn.relu(
                 batch_norm(scope / name / "norm", dense(scope / name, x, self.dense_units, None))
             )
-        return found
+        return outputs

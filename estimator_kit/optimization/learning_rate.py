@@ -21,7 +21,7 @@ class Plateau(Options):
     threshold: NonNegative = 0.0
     """An improvement must be larger than this."""
     cooldown: NonNegativeInt = 0
-    """Evaluations after a decay that count as no miss."""
+    """After a decay, this many evaluations do not count towards `patience`."""
     floor: NonNegative = 0.0
     """The base rate is never decayed below this."""
 
@@ -29,14 +29,14 @@ class Plateau(Options):
 class LearningRate(Options):
     base: NonNegative = 1e-3
     reference_batch_size: PositiveInt | None = None
-    """Scales `base` by the examples in a step over this."""
+    """If set, the rate is `base * examples per step / reference_batch_size`."""
     warmup_steps: NonNegativeInt | None = None
-    """A straight line from `warmup_from`, whose last step reaches the schedule."""
+    """A linear warm-up from `warmup_from`. Its last step reaches the schedule's first value."""
     warmup_epochs: NonNegative | None = None
     warmup_from: NonNegative = 0.0
     schedule: Schedule = Constant()
     multipliers: dict[patterns.Pattern, NonNegative] = {}
-    """A factor by pattern; the first that matches applies."""
+    """Factors for the rate, by variable pattern. The first match applies."""
     plateau: Plateau | None = None
 
     def peak(self, timeline: Timeline) -> float:
@@ -44,13 +44,13 @@ class LearningRate(Options):
         return self.base * timeline.examples_per_step / (self.reference_batch_size or timeline.examples_per_step)
 
     def at(self, step: tf.Tensor, timeline: Timeline) -> tf.Tensor:
-        """The rate of the update that follows `step` finished ones, before any plateau decay.
+        """Returns the rate for the update after `step` finished ones, without plateau decay.
 
-        The warm-up's last step reaches the schedule's first value, and no step is wasted at rate 0.
+        During the warm-up it is interpolated by `(step + 1) / warmup`, so the first step's rate is not 0.
         """
         step = tf.cast(step, tf.float64)
         warmup = timeline.steps(self.warmup_steps, self.warmup_epochs) or 0
-        rate = self.peak(timeline) * self.schedule.share(tf.maximum(step, warmup), warmup, timeline)
+        rate = self.peak(timeline) * self.schedule.fraction(tf.maximum(step, warmup), warmup, timeline)
         if warmup:
             rate = self.warmup_from + (rate - self.warmup_from) * tf.minimum((step + 1) / warmup, 1)
         return tf.cast(rate, tf.float32)

@@ -1,7 +1,7 @@
-"""Optimisers: how one variable follows its gradient.
+"""Optimisers, which update one variable at a time.
 
-They write to `variable.handle`, the copy on the current replica. Gradients arrive already summed
-over replicas, so the same code serves every runtime.
+They write to `variable.handle`, the copy on the current replica. Gradients are already summed over replicas, so the
+same code serves every runtime.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from estimator_kit.registry import Component, register
 
 @dataclass(frozen=True)
 class VariableUpdate:
-    """One variable's part in one update."""
+    """What an optimiser needs to update one variable in one step."""
 
     variable: tf.Variable
     gradient: tf.Tensor
@@ -23,27 +23,30 @@ class VariableUpdate:
     count: tf.Tensor
     """The number of this update, from 1, as float32."""
     decays: bool
+    """Whether weight decay applies to the variable."""
 
 
 class Optimizer(Component):
-    """`weight_decay` is decoupled: each step shrinks a weight by `rate * weight_decay` of itself."""
+    """The base class of optimisers. A subclass lists its `slots` and implements `descend`."""
 
     kind: ClassVar[str] = "optimizer"
     slots: ClassVar[tuple[str, ...]] = ()
     """The names of the zero-initialised variables that it keeps for each weight."""
 
     weight_decay: NonNegative = 0.0
-    """Decoupled: each step shrinks a weight by the rate times this."""
+    """Decoupled: each step multiplies a weight by `1 - rate * weight_decay`."""
 
-    def apply(self, move: VariableUpdate) -> tf.Operation:
-        if not (move.decays and self.weight_decay):
-            return self.descend(move)
-        with tf.control_dependencies([move.gradient]):
-            decay = assign(move.variable, move.variable * (1 - move.rate * self.weight_decay))
+    def apply(self, update: VariableUpdate) -> tf.Operation:
+        """Returns the op that applies weight decay and then `descend`."""
+        if not (update.decays and self.weight_decay):
+            return self.descend(update)
+        with tf.control_dependencies([update.gradient]):
+            decay = assign(update.variable, update.variable * (1 - update.rate * self.weight_decay))
         with tf.control_dependencies([decay]):
-            return self.descend(move)
+            return self.descend(update)
 
-    def descend(self, move: VariableUpdate) -> tf.Operation:
+    def descend(self, update: VariableUpdate) -> tf.Operation:
+        """Returns the op that takes one gradient step, without weight decay."""
         raise NotImplementedError
 
 
@@ -56,12 +59,12 @@ class SGD(Optimizer):
     momentum: BelowOne = 0.9
     nesterov: bool = False
 
-    def descend(self, move: VariableUpdate) -> tf.Operation:
+    def descend(self, update: VariableUpdate) -> tf.Operation:
         return tf.raw_ops.ResourceApplyMomentum(
-            var=move.variable.handle,
-            accum=move.slots[0].handle,
-            lr=move.rate,
-            grad=move.gradient,
+            var=update.variable.handle,
+            accum=update.slots[0].handle,
+            lr=update.rate,
+            grad=update.gradient,
             momentum=self.momentum,
             use_nesterov=self.nesterov,
         )
@@ -77,21 +80,21 @@ class Adam(Optimizer):
     beta2: BelowOne = 0.999
     epsilon: Positive = 1e-8
 
-    def descend(self, move: VariableUpdate) -> tf.Operation:
-        return tf.raw_ops.ResourceApplyAdam(**self._arguments(move))
+    def descend(self, update: VariableUpdate) -> tf.Operation:
+        return tf.raw_ops.ResourceApplyAdam(**self._arguments(update))
 
-    def _arguments(self, move: VariableUpdate) -> dict[str, tf.Tensor]:
+    def _arguments(self, update: VariableUpdate) -> dict[str, tf.Tensor]:
         return {
-            "var": move.variable.handle,
-            "m": move.slots[0].handle,
-            "v": move.slots[1].handle,
-            "beta1_power": self.beta1**move.count,
-            "beta2_power": self.beta2**move.count,
-            "lr": move.rate,
+            "var": update.variable.handle,
+            "m": update.slots[0].handle,
+            "v": update.slots[1].handle,
+            "beta1_power": self.beta1**update.count,
+            "beta2_power": self.beta2**update.count,
+            "lr": update.rate,
             "beta1": self.beta1,
             "beta2": self.beta2,
             "epsilon": self.epsilon,
-            "grad": move.gradient,
+            "grad": update.gradient,
         }
 
 
@@ -108,8 +111,8 @@ class AMSGrad(Adam):
 
     slots = ("mean", "square", "largest_square")
 
-    def descend(self, move: VariableUpdate) -> tf.Operation:
-        return tf.raw_ops.ResourceApplyAdamWithAmsgrad(**self._arguments(move), vhat=move.slots[2].handle)
+    def descend(self, update: VariableUpdate) -> tf.Operation:
+        return tf.raw_ops.ResourceApplyAdamWithAmsgrad(**self._arguments(update), vhat=update.slots[2].handle)
 
 
 @register
@@ -118,29 +121,30 @@ class LAMB(Adam):
 
     epsilon: Positive = 1e-6
 
-    def apply(self, move: VariableUpdate) -> tf.Operation:
-        weight = tf.convert_to_tensor(move.variable)
-        mean = self.beta1 * move.slots[0] + (1 - self.beta1) * move.gradient
-        square = self.beta2 * move.slots[1] + (1 - self.beta2) * tf.square(move.gradient)
-        spread = tf.sqrt(square / (1 - self.beta2**move.count)) + self.epsilon
-        direction = mean / (1 - self.beta1**move.count) / spread
-        rate = move.rate
-        if move.decays:
+    def apply(self, update: VariableUpdate) -> tf.Operation:
+        weight = tf.convert_to_tensor(update.variable)
+        mean = self.beta1 * update.slots[0] + (1 - self.beta1) * update.gradient
+        square = self.beta2 * update.slots[1] + (1 - self.beta2) * tf.square(update.gradient)
+        denominator = tf.sqrt(square / (1 - self.beta2**update.count)) + self.epsilon
+        direction = mean / (1 - self.beta1**update.count) / denominator
+        rate = update.rate
+        if update.decays:
             direction += self.weight_decay * weight
-            size, length = tf.norm(weight), tf.norm(direction)
-            rate *= tf.where((size > 0) & (length > 0), size / length, 1.0)
+            weight_norm, step_norm = tf.norm(weight), tf.norm(direction)
+            rate *= tf.where((weight_norm > 0) & (step_norm > 0), weight_norm / step_norm, 1.0)
         return tf.group(
-            assign(move.slots[0], mean), assign(move.slots[1], square), _subtract(move.variable, rate * direction)
+            assign(update.slots[0], mean), assign(update.slots[1], square), _subtract(update.variable, rate * direction)
         )
 
 
 def assign(variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
+    """Returns an op that assigns `value` to this replica's copy of `variable`."""
     return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.convert_to_tensor(value, variable.dtype))
 
 
-def move_towards(variable: tf.Variable, target: tf.Tensor, share: tf.Tensor | float) -> tf.Operation:
-    """One step of a moving average."""
-    return _subtract(variable, share * (variable - target))
+def move_towards(variable: tf.Variable, target: tf.Tensor, fraction: tf.Tensor | float) -> tf.Operation:
+    """Returns an op for one step of a moving average: `variable += fraction * (target - variable)`."""
+    return _subtract(variable, fraction * (variable - target))
 
 
 def _subtract(variable: tf.Variable, amount: tf.Tensor) -> tf.Operation:

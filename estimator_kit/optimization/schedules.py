@@ -1,4 +1,4 @@
-"""Schedules: the share of the base rate that applies at each step after the warm-up."""
+"""Learning-rate schedules: the fraction of the base rate at each step after the warm-up."""
 
 import math
 from typing import ClassVar
@@ -12,8 +12,8 @@ from estimator_kit.registry import Component, register
 class Schedule(Component):
     kind: ClassVar[str] = "schedule"
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
-        """The share at `step`, a float64 scalar counted from 0, given that the warm-up ends at `start`."""
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+        """Returns the fraction of the base rate at `step`, a float64 scalar. The warm-up ends at step `start`."""
         raise NotImplementedError
 
 
@@ -21,7 +21,7 @@ class Schedule(Component):
 class Constant(Schedule):
     """The base rate throughout."""
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         return tf.ones_like(step)
 
 
@@ -36,7 +36,7 @@ class Step(Schedule):
     def conflicts(self) -> dict[str, str]:
         return {} if self.at_steps or self.at_epochs else {"at_steps": "give at_steps or at_epochs."}
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         times = self.at_steps or [epochs_to_steps(epoch, timeline.steps_per_epoch) for epoch in self.at_epochs or ()]
         return self.factor ** tf.reduce_sum(tf.cast(step >= tf.constant(times, step.dtype), step.dtype))
 
@@ -49,6 +49,7 @@ class _Timed(Schedule):
     decay_epochs: Positive | None = None
 
     def periods(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+        """Returns how many decay periods have passed at `step`, as a float."""
         length = timeline.steps(self.decay_steps, self.decay_epochs) or max(1, timeline.total_steps - start)
         return (step - start) / length
 
@@ -64,14 +65,14 @@ class Exponential(_Timed):
         timed = self.decay_steps or self.decay_epochs or not self.staircase
         return {} if timed else {"decay_steps": "a staircase needs decay_steps or decay_epochs."}
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         periods = self.periods(step, start, timeline)
         return self.factor ** (tf.floor(periods) if self.staircase else periods)
 
 
 @register
 class Cosine(_Timed):
-    """Half a cosine down to the share `floor`. With `restarts` it repeats, each peak `restart_factor` of the last."""
+    """Cosine decay to `floor` times the base rate. With `restarts` it repeats, scaled by `restart_factor` each time."""
 
     floor: Fraction = 0.0
     restarts: bool = False
@@ -81,7 +82,7 @@ class Cosine(_Timed):
         timed = self.decay_steps or self.decay_epochs or not self.restarts
         return {} if timed else {"restarts": "needs decay_steps or decay_epochs, the length of one cycle."}
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         periods = self.periods(step, start, timeline)
         cycle = tf.floor(periods) if self.restarts else tf.zeros_like(periods)
         wave = (1 + tf.cos(math.pi * tf.minimum(periods - cycle, 1))) / 2
@@ -90,11 +91,11 @@ class Cosine(_Timed):
 
 @register
 class Polynomial(_Timed):
-    """Down to the share `floor`: in a straight line at the default `power`."""
+    """Polynomial decay to `floor` times the base rate; linear at the default `power`."""
 
     power: Positive = 1.0
     floor: Fraction = 0.0
 
-    def share(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
+    def fraction(self, step: tf.Tensor, start: int, timeline: Timeline) -> tf.Tensor:
         left = 1 - tf.minimum(self.periods(step, start, timeline), 1)
         return self.floor + (1 - self.floor) * left**self.power

@@ -1,4 +1,4 @@
-"""The one place where epochs become steps."""
+"""Converts epochs to steps."""
 
 import math
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ class Timeline:
     examples_per_step: int
 
     def steps(self, steps: int | None, epochs: float | None) -> int | None:
-        """A duration given in either unit, in steps."""
+        """Returns a duration in steps, given in either `steps` or `epochs`; None if neither is given."""
         return steps if epochs is None else epochs_to_steps(epochs, self.steps_per_epoch)
 
 
 def epochs_to_steps(epochs: float, steps_per_epoch: float) -> int:
-    """Rounds up, so that one epoch shows every example."""
+    """Converts epochs to steps, rounding up so that one epoch covers every example."""
     return math.ceil(round(epochs * steps_per_epoch, 6))

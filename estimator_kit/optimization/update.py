@@ -15,7 +15,7 @@ def _by_pattern(value: Any) -> Any:
 
 class Update(Options):
     accumulate: PositiveInt = 1
-    """Batches of `batch_size` in one step."""
+    """Gradient accumulation: the number of batches of `batch_size` in one step."""
     l2: Annotated[dict[patterns.Pattern, NonNegative], BeforeValidator(_by_pattern)] = {}
     """Adds `l2 * sum(w²) / 2` in training: one number, or one by pattern."""
     decay_norms_and_biases: bool = False
@@ -25,9 +25,9 @@ class Update(Options):
     """Applied before `clip_global_norm`."""
     clip_global_norm: Positive | None = None
     freeze: patterns.Patterns = []
-    """Patterns. Frozen batch norm keeps its statistics, and uses them."""
+    """Patterns of variables that are not trained. A frozen batch norm uses and keeps its moving statistics."""
     moving_average: BelowOne | None = None
-    """The decay of averages of weights and statistics, which evaluation, export and predict then use."""
+    """The decay of a moving average of the weights and statistics, used by evaluation, export and predict."""
 
     def is_frozen(self, name: str) -> bool:
         return patterns.matches(self.freeze, name)
@@ -38,7 +38,7 @@ class Update(Options):
         return (self.decay_norms_and_biases or not vector) and not patterns.matches(self.no_decay, name)
 
     def l2_penalty(self, variables: dict[str, tf.Variable]) -> tf.Tensor | None:
-        """The sum of `scale * sum(w ** 2) / 2`, each scale from the first pattern that matches."""
+        """Returns the sum of `scale * sum(w ** 2) / 2`, with each variable's first matching scale; None if empty."""
         terms = []
         for name, variable in variables.items():
             scale = next((scale for pattern, scale in self.l2.items() if patterns.match(pattern, name)), 0)
@@ -47,6 +47,7 @@ class Update(Options):
         return tf.add_n(terms) if terms else None
 
     def clip(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Returns the gradients clipped by each tensor's norm, and then by their global norm."""
         if self.clip_tensor_norm:
             gradients = [tf.clip_by_norm(gradient, self.clip_tensor_norm) for gradient in gradients]
         if self.clip_global_norm:
@@ -55,8 +56,8 @@ class Update(Options):
 
 
 def averaging_rate(momentum: float, updates: tf.Tensor) -> tf.Tensor:
-    """How far a moving average moves after `updates` earlier ones.
+    """Returns `1 - decay` for a moving average that has had `updates` updates.
 
-    It forgets its initial value at once, then spans the last tenth of the run until `momentum` takes over.
+    The decay is `min(momentum, updates / (updates + 10))`, so early averages are not dominated by the initial value.
     """
     return tf.maximum(1 - momentum, 10 / (10 + tf.cast(updates, tf.float32)))

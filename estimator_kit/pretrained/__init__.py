@@ -1,1 +1,1 @@
-"""Finds published weights, and knows other libraries' names for them."""
+"""Finds pretrained weights, and maps other libraries' variable names to the kit's."""

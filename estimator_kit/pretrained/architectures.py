@@ -1,4 +1,4 @@
-"""Finds weights that fit a network by name and shape, but were trained for another computation."""
+"""Detects weights whose names and shapes fit a network, but which were trained in a different architecture."""
 
 import re
 from typing import Any
@@ -17,7 +17,7 @@ _OPTIONS_WITHOUT_VARIABLES = ("stem", "block_strides", "last_relu")
 
 
 def resnet_differences(source: StoredWeights) -> list[str]:
-    """How weights with torchvision's ResNet names differ from a plain ResNet, by their `config.json` and names."""
+    """Lists how weights with torchvision's names differ from a plain ResNet, by their `config.json` and names."""
     differences = []
     architecture = source.settings.get("architecture")
     if architecture and not _PLAIN_ARCHITECTURE.fullmatch(architecture):
@@ -30,7 +30,7 @@ def resnet_differences(source: StoredWeights) -> list[str]:
 
 
 def encoder_problems(source: StoredWeights, encoder: Any) -> list[str]:
-    """Options of the kit's encoder that the source was trained with, and that `encoder` leaves at another default."""
+    """Lists the options that `source` was trained with and that `encoder` leaves at a different default."""
     return [
         f"The source was trained with model.encoder.{option}: {source.encoder[option]}. Set the same, or write out "
         f"{option}: {'null' if getattr(encoder, option) is None else getattr(encoder, option)} to change it on purpose."

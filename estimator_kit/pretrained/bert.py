@@ -1,4 +1,4 @@
-"""What comes with BERT's weights: their size, their vocabulary and its casing."""
+"""Reads the architecture and the tokeniser settings that come with BERT's weights."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _SIZES = {
 
 
 def describe_bert(path: str, with_tokenizer: bool = True) -> dict[str, Any] | None:
-    """The `architecture`, and whichever arguments of `WordPiece` are told. None if it is no BERT."""
+    """Returns the `architecture` and `WordPiece` arguments of the weights at `path`; None if they are not BERT's."""
     stored, known = recognise(open_weights(path))
     if "vocabulary" in stored.studied:
         return stored.studied

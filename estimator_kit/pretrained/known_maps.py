@@ -10,12 +10,14 @@ from estimator_kit.pretrained.sources import StoredWeights
 
 @dataclass(frozen=True)
 class KnownMap:
-    sign: str
-    """A name that tells such weights from others."""
+    """The variable map of one family of published weights."""
+
+    marker: str
+    """A variable name that identifies the family."""
     scope: str
-    """The part of a model that they are for."""
+    """The scope of the model that the weights belong in."""
     body: str
-    """The source's variables that must all find a place, or it is another depth."""
+    """A pattern of source variables that must all be loaded. If any is left over, the source is a deeper network."""
     names: dict[str, str]
 
 
@@ -27,7 +29,7 @@ _KERNEL = {"kernel": ".weight"}
 _NORM = {"gamma": ".weight", "beta": ".bias", "moving_mean": ".running_mean", "moving_variance": ".running_var"}
 _UNIT = r"encoder/block(\d)/unit(\d+)"
 RESNET = KnownMap(
-    sign="layer1.0.conv1.weight",
+    marker="layer1.0.conv1.weight",
     scope="encoder",
     body=r"layer\d\..*",
     names={
@@ -40,8 +42,8 @@ RESNET = KnownMap(
         **_layer(f"{_UNIT}/shortcut/norm", r"layer\1.\2.downsample.1", _NORM),
     },
 )
-BERT = KnownMap(sign="bert/embeddings/word_embeddings", scope="bert", body="", names={})
-_AS_GOOGLE_NAMES_IT = {
+BERT = KnownMap(marker="bert/embeddings/word_embeddings", scope="bert", body="", names={})
+_TO_GOOGLE_NAMES = {
     r"^(bert\.)?": "bert.",
     r"layer\.(\d+)": r"layer_\1",
     r"_embeddings\.weight": "_embeddings",
@@ -53,26 +55,26 @@ _AS_GOOGLE_NAMES_IT = {
 
 
 def recognise(stored: StoredWeights) -> tuple[StoredWeights, KnownMap | None]:
-    """The map for these weights, if there is one; image weights gain the normalisation that they expect."""
-    if RESNET.sign not in stored.shapes:
+    """Returns the weights and their known map, if any. Image weights gain the input normalisation that they expect."""
+    if RESNET.marker not in stored.shapes:
         aliases = {_googles_name(name): name for name in stored.shapes}
-        is_bert = not stored.studied and (BERT.sign in stored.shapes or BERT.sign in aliases)
+        is_bert = not stored.studied and (BERT.marker in stored.shapes or BERT.marker in aliases)
         if not is_bert:
             return stored, None
-        layout = stored.layout or (None if BERT.sign in stored.shapes else "pytorch")  # by `transformers`' names
+        layout = stored.layout or (None if BERT.marker in stored.shapes else "pytorch")  # by `transformers`' names
         return replace(stored, aliases=aliases | stored.aliases, layout=layout), BERT
-    given = stored.settings.get("pretrained_cfg", stored.settings)
+    preprocessing = stored.settings.get("pretrained_cfg", stored.settings)
     added = {
-        "input.mean": 255 * np.array(given.get("mean", [0.485, 0.456, 0.406])),
-        "input.deviation": 255 * np.array(given.get("std", [0.229, 0.224, 0.225])),
+        "input.mean": 255 * np.array(preprocessing.get("mean", [0.485, 0.456, 0.406])),
+        "input.deviation": 255 * np.array(preprocessing.get("std", [0.229, 0.224, 0.225])),
     }
     shapes = stored.shapes | {name: value.shape for name, value in added.items()}
-    whole = replace(stored, shapes=shapes, read=lambda name: added[name] if name in added else stored.read(name))
-    return replace(whole, layout=stored.layout or "pytorch"), RESNET
+    extended = replace(stored, shapes=shapes, read=lambda name: added[name] if name in added else stored.read(name))
+    return replace(extended, layout=stored.layout or "pytorch"), RESNET
 
 
 def _googles_name(name: str) -> str:
-    """From the name that `transformers` gives one of BERT's variables."""
-    for pattern, replacement in _AS_GOOGLE_NAMES_IT.items():
+    """Converts the name of a BERT variable in `transformers` to its name in Google's checkpoints."""
+    for pattern, replacement in _TO_GOOGLE_NAMES.items():
         name = re.sub(pattern, replacement, name)
     return name

@@ -1,4 +1,4 @@
-"""Opens weights wherever they are. No format that can run code, such as a pickle, is read."""
+"""Opens weights in any supported location and format. Formats that can run code, such as pickle, are refused."""
 
 import collections
 import contextlib
@@ -34,23 +34,25 @@ class StoredWeights:
     """Named weights, without optimiser slots and the step."""
 
     place: str
+    """Their path or handle, for messages."""
     shapes: dict[str, tuple[int, ...]]
     read: Callable[[str], np.ndarray]
     aliases: dict[str, str] = field(default_factory=dict)
     """Other names by which a variable map may refer to them."""
     layout: str | None = "tensorflow"
-    """Of their kernels: `tensorflow`, `pytorch`, or None if the file does not say."""
+    """How kernels are stored: `tensorflow`, `pytorch`, or None if the file does not say."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The `config.json` that came with them."""
     studied: dict[str, Any] = field(default_factory=dict)
-    """What their model had studied, if the kit trained them."""
+    """If the kit trained them: what their model derived from its data, such as a vocabulary."""
     labels: list[str] = field(default_factory=list)
-    """Likewise, its classes."""
+    """If the kit trained them: the class names."""
     encoder: dict[str, Any] = field(default_factory=dict)
-    """Likewise, its `model.encoder` section."""
+    """If the kit trained them: the `model.encoder` section."""
 
 
 def open_weights(path: str) -> StoredWeights:
+    """Opens a checkpoint, a run's best checkpoint, a Hub module, a `.safetensors` file or `hf://owner/name`."""
     if path.startswith("hf://"):
         return _safetensors(_download(path, "model.safetensors"), path)
     if path.startswith(("http://", "https://")):
@@ -68,7 +70,7 @@ def open_weights(path: str) -> StoredWeights:
 
 
 def resolve_module(handle: str) -> str:
-    """The folder of any TF-Hub handle."""
+    """Returns the local folder of a TF-Hub handle, downloading it if needed."""
     import tensorflow_hub  # slow to import, and seldom needed
 
     try:
@@ -93,7 +95,7 @@ def _find_prefix(path: str) -> str:
 
 
 def _checkpoint(prefix: str, description: str = "") -> StoredWeights:
-    """A weight that the kit has averaged stands for its average, as in the run's own exports."""
+    """Opens a TensorFlow checkpoint. Where a weight has a moving average, that is read, as in the run's exports."""
     with tensors.opened(prefix) as reader:
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         original = variable_names(reader) if OBJECT_GRAPH in shapes else {}
@@ -108,7 +110,7 @@ def _checkpoint(prefix: str, description: str = "") -> StoredWeights:
     described = run.manifest() if run.exists() else {}
     if description and files.exists(description):
         described = files.read_json(description)
-        original |= {keys[f"variables/{number}"]: name for number, name in enumerate(described["variables"])}
+        original |= {keys[f"variables/{index}"]: name for index, name in enumerate(described["variables"])}
     uses = collections.Counter(original.get(key) for key in keys.values())
     names = {
         path: original[key] if original.get(key) and uses[original[key]] == 1 else path for path, key in keys.items()
@@ -126,7 +128,7 @@ def _checkpoint(prefix: str, description: str = "") -> StoredWeights:
 
 
 def _encoder_section(run: RunDir, described: dict[str, Any]) -> dict[str, Any]:
-    """From an export's description, or else from the config that a run has saved."""
+    """Returns `model.encoder` from an export's description, or else from a run's saved config."""
     config, saved = described.get("config", {}), run / "config.yaml"
     if not config and described and files.exists(saved):
         config = yaml_text.parse(files.read_text(saved).encode(), saved, [])
@@ -155,7 +157,7 @@ def _safetensors(path: str, place: str) -> StoredWeights:
 
 
 def companion(path: str, name: str) -> str | None:
-    """The file `name` that comes with the weights at `path`, if there is one."""
+    """Returns the path of the file `name` that is stored with the weights at `path`, or None."""
     if path.startswith("hf://"):
         return _download(path, name, required=False) or None
     candidate = os.path.join(path if files.is_folder(path) else os.path.dirname(path), name)
@@ -163,14 +165,14 @@ def companion(path: str, name: str) -> str | None:
 
 
 def companion_json(path: str, name: str) -> dict[str, Any]:
-    """The content of such a file; empty if there is none."""
-    found = companion(path, name)
-    return files.read_json(found) if found else {}
+    """Returns the content of a JSON `companion`, or {} if there is none."""
+    local = companion(path, name)
+    return files.read_json(local) if local else {}
 
 
 @functools.cache
 def _download(handle: str, name: str, required: bool = True) -> str:
-    """The file's local path. Empty if it is not `required` and the repository is known to lack it."""
+    """Downloads a file from Hugging Face and returns its path; "" if it is not `required` and does not exist."""
     import huggingface_hub  # slow to import, and seldom needed
 
     repository, _, revision = handle.removeprefix("hf://").partition("@")
@@ -185,18 +187,18 @@ def _download(handle: str, name: str, required: bool = True) -> str:
 
 
 def _is_absent(repository: str, revision: str, name: str, error: Exception) -> bool:
-    """Whether a download failed because there is no such file, by the Hub's answer now or on an earlier day."""
+    """Whether a download failed because the file does not exist, according to the Hub or to its local cache."""
     import huggingface_hub as hub
 
-    def note() -> Any:  # the client keeps one of its own only if the answer has a header that mirrors leave out
+    def marker() -> Any:  # the client keeps one of its own only if the answer has a header that mirrors leave out
         return hub.cached_assets_path("estimator_kit", repository, revision) / f"{name}.absent"
 
-    answers = [getattr(each, "response", None) for each in (error, error.__cause__)]
+    responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
     if isinstance(error, hub.errors.EntryNotFoundError) and 404 in [
-        getattr(each, "status_code", 0) for each in answers
+        getattr(each, "status_code", 0) for each in responses
     ]:
         with contextlib.suppress(OSError):  # the cache may be read-only
-            note().touch()
+            marker().touch()
         return True
     if not isinstance(error, hub.errors.LocalEntryNotFoundError):
         return False
@@ -205,5 +207,5 @@ def _is_absent(repository: str, revision: str, name: str, error: Exception) -> b
     with contextlib.suppress(hub.errors.CachedRepoTreeNotFoundError):  # a download of the whole repository leaves it
         return name not in [each.path for each in hub.get_cached_repo_tree(repository, revision=revision)]
     with contextlib.suppress(OSError):
-        return note().exists()
+        return marker().exists()
     return False

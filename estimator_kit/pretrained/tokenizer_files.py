@@ -1,4 +1,4 @@
-"""Reads the tokeniser that comes with BERT's weights. Each setting that changes the ids is followed or refused."""
+"""Reads the tokeniser files that come with BERT's weights. A setting that changes token ids is applied or refused."""
 
 import io
 from collections.abc import Iterator
@@ -15,21 +15,21 @@ _TRANSFORMERS_LONGEST_WORD = 100
 
 
 def read_tokenizer(path: str) -> dict[str, Any]:
-    """Whichever arguments of `WordPiece` are told by a vocabulary file, or by the files beside some weights."""
-    listed = path if path.lower().endswith(".txt") else companion(path, "vocab.txt")
-    whole = companion_json(path, "tokenizer.json")
+    """Returns the `WordPiece` arguments that are set by a `vocab.txt` at `path`, or by the files next to weights."""
+    vocab_file = path if path.lower().endswith(".txt") else companion(path, "vocab.txt")
+    tokenizer = companion_json(path, "tokenizer.json")
     config = companion_json(path, "special_tokens_map.json") | companion_json(path, "tokenizer_config.json")
     if kind := companion_json(path, "config.json").get("tokenizer_class"):
         config.setdefault("tokenizer_class", kind)
-    normalizer, model = whole.get("normalizer") or {}, whole.get("model", {})
+    normalizer, model = tokenizer.get("normalizer") or {}, tokenizer.get("model", {})
     ids = model["vocab"] if isinstance(model.get("vocab"), dict) else {}
-    if listed:
-        vocabulary = io.StringIO(files.read_text(listed), newline=None).read().rstrip("\n")
+    if vocab_file:
+        vocabulary = io.StringIO(files.read_text(vocab_file), newline=None).read().rstrip("\n")
     else:
         vocabulary = "\n".join(sorted(ids, key=ids.__getitem__))
 
-    problems = [*_unfollowed_config(config, bool(whole)), *_unfollowed_pipeline(whole)]
-    if added := _added_tokens(config, whole, companion_json(path, "added_tokens.json")):
+    problems = [*_unsupported_config(config, bool(tokenizer)), *_unsupported_pipeline(tokenizer)]
+    if added := _added_tokens(config, tokenizer, companion_json(path, "added_tokens.json")):
         problems.append(f"added tokens: {listing(added)}")
     pieces = dict(enumerate(vocabulary.split("\n")))
     if moved := [piece for piece, index in ids.items() if pieces.get(index) != piece]:
@@ -37,7 +37,7 @@ def read_tokenizer(path: str) -> dict[str, Any]:
     advice = "For BERT's plain WordPiece all the same, give model.bert.vocabulary a vocab.txt in a folder of its own."
     raise_all(f"The tokeniser of {path} has settings that the kit does not follow:", problems and [*problems, advice])
 
-    found = {
+    arguments = {
         "vocabulary": vocabulary or None,
         "lower_case": config.get("do_lower_case", normalizer.get("lowercase")),
         "strip_accents": config.get("strip_accents", normalizer.get("strip_accents")),
@@ -45,10 +45,10 @@ def read_tokenizer(path: str) -> dict[str, Any]:
         "clean_text": normalizer.get("clean_text"),
         "longest_word": model.get("max_input_chars_per_word", _TRANSFORMERS_LONGEST_WORD if config else None),
     }
-    return {key: value for key, value in found.items() if value is not None}
+    return {key: value for key, value in arguments.items() if value is not None}
 
 
-def _unfollowed_config(config: dict[str, Any], has_tokenizer_json: bool) -> Iterator[str]:
+def _unsupported_config(config: dict[str, Any], has_tokenizer_json: bool) -> Iterator[str]:
     kind = config.get("tokenizer_class") or "BertTokenizer"
     if kind.removesuffix("Fast") not in (_CLASSES + _CLASSES_OF_TOKENIZER_JSON if has_tokenizer_json else _CLASSES):
         yield f"tokenizer_class: {kind}"
@@ -56,20 +56,20 @@ def _unfollowed_config(config: dict[str, Any], has_tokenizer_json: bool) -> Iter
         yield "do_basic_tokenize: false"
     if kept := sorted(set(config.get("never_split") or ()) - set(_SPECIAL.values())):
         yield f"never_split: {listing(kept)}"
-    for key, usual in _SPECIAL.items():
-        if (token := _content(config.get(key) or usual)) != usual:
+    for key, expected in _SPECIAL.items():
+        if (token := _content(config.get(key) or expected)) != expected:
             yield f"{key}: {token}"
 
 
-def _unfollowed_pipeline(whole: dict[str, Any]) -> Iterator[str]:
-    """The steps of a `tokenizer.json` that are not BERT's."""
-    for step, usual in [("normalizer", "BertNormalizer"), ("pre_tokenizer", "BertPreTokenizer")]:
-        if step in whole and (kind := (whole[step] or {}).get("type")) != usual:
+def _unsupported_pipeline(tokenizer: dict[str, Any]) -> Iterator[str]:
+    """Yields the steps of a `tokenizer.json` that differ from BERT's."""
+    for step, expected in [("normalizer", "BertNormalizer"), ("pre_tokenizer", "BertPreTokenizer")]:
+        if step in tokenizer and (kind := (tokenizer[step] or {}).get("type")) != expected:
             yield f"{step}: {kind}"
-    for key, usual in [("type", "WordPiece"), ("unk_token", "[UNK]"), ("continuing_subword_prefix", "##")]:
-        if (value := whole.get("model", {}).get(key, usual)) != usual:
+    for key, expected in [("type", "WordPiece"), ("unk_token", "[UNK]"), ("continuing_subword_prefix", "##")]:
+        if (value := tokenizer.get("model", {}).get(key, expected)) != expected:
             yield f"model.{key}: {value}"
-    processor = whole.get("post_processor") or {}
+    processor = tokenizer.get("post_processor") or {}
     template = [part["id"] for entry in processor.get("single", ()) for part in entry.values()]
     if processor.get("type") == "BertProcessing":
         template = [processor["cls"][0], "A", processor["sep"][0]]
@@ -77,9 +77,9 @@ def _unfollowed_pipeline(whole: dict[str, Any]) -> Iterator[str]:
         yield f"post_processor: {' '.join(template) or processor.get('type')}"
 
 
-def _added_tokens(config: dict[str, Any], whole: dict[str, Any], added: dict[str, int]) -> list[str]:
+def _added_tokens(config: dict[str, Any], tokenizer: dict[str, Any], added: dict[str, int]) -> list[str]:
     """Tokens that `transformers` matches in the text before WordPiece, other than BERT's own five."""
-    tokens = [*added, *whole.get("added_tokens", ()), *filter(None, map(config.get, ("bos_token", "eos_token")))]
+    tokens = [*added, *tokenizer.get("added_tokens", ()), *filter(None, map(config.get, ("bos_token", "eos_token")))]
     for key in ("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"):
         entries = config.get(key) or ()
         tokens += entries.values() if isinstance(entries, dict) else entries

@@ -1,1 +1,1 @@
-"""What a run tells its user: the terminal, the log file, TensorBoard and `report.html`."""
+"""A run's output for people: the terminal, the log file, TensorBoard and `report.html`."""

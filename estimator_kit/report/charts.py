@@ -8,7 +8,10 @@ _COLOURS = {"training": "#9aa5b1", "evaluation": "#1769aa"}
 
 
 def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay_steps: Sequence[int]) -> str:
-    """One panel for each title, with a curve for `training`, `evaluation` or both."""
+    """Returns an SVG with one panel for each title in `panels`, and marks the best step and the plateau decays.
+
+    Each panel has a curve named `training`, one named `evaluation`, or both.
+    """
     import matplotlib  # slow to import, and needed only as a run ends
     from matplotlib.figure import Figure
 
@@ -17,9 +20,9 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay
         rows = -(-len(panels) // columns)
         figure = Figure((10.5, 2.7 * rows + 0.3))
         figure.subplots_adjust(0.06, 0.45 / figure.get_figheight(), 0.99, 1 - 0.6 / figure.get_figheight(), 0.3, 0.45)
-        for place, (title, curves) in enumerate(panels.items(), 1):
+        for position, (title, curves) in enumerate(panels.items(), 1):
             first = next(iter(figure.axes), None)
-            axes = figure.add_subplot(rows, columns, place, title=title, xlabel="step", sharex=first)
+            axes = figure.add_subplot(rows, columns, position, title=title, xlabel="step", sharex=first)
             axes.spines[["top", "right"]].set_visible(False)
             for name, curve in curves.items():
                 axes.plot(

@@ -5,7 +5,7 @@ from estimator_kit.run_dir.records import EvalRecord, Monitor
 
 
 def describe(record: EvalRecord, best: EvalRecord | None = None, monitor: Monitor | None = None) -> str:
-    """The metrics, beside those of the best earlier record."""
+    """Returns a table of `record`'s metrics, next to those of the `best` earlier record by `monitor`, if given."""
     title = f"Step {record.step} on '{record.split}'"
     if record.examples is not None:
         title += f", {record.examples:,} examples"

@@ -14,6 +14,8 @@ from estimator_kit.metrics.base import Gallery, Section
 
 
 class Events:
+    """Writes summaries to a new event file in a folder."""
+
     def __init__(self, folder: str) -> None:
         self._writer = event_writer(folder, ".kit")
 
@@ -26,7 +28,7 @@ class Events:
         self._writer.add_summary(summary, step)
 
     def galleries(self, step: int, sections: Sequence[Section]) -> None:
-        """Each as one sheet."""
+        """Writes each gallery among `sections` as one image grid."""
         for section in sections:
             if isinstance(section, Gallery) and section.pictures:
                 sheet = drawing.sheet([pixels for _, pixels in section.pictures], columns=4)
@@ -37,7 +39,7 @@ class Events:
                 self._writer.add_summary(tf1.Summary(value=[tf1.Summary.Value(tag=tag, image=image)]), step)
 
     def hyperparameters(self, name: str, settings: Mapping[str, Any]) -> None:
-        """One row of TensorBoard's HParams table."""
+        """Writes one row of TensorBoard's HParams table."""
         from tensorboard.plugins.hparams import summary_v2  # needed only here
 
         simple = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
@@ -53,7 +55,7 @@ class Events:
 
 
 def read_scalars(folder: str) -> dict[str, dict[int, float]]:
-    """Each tag's values by step. Where a resumed run took a step again, the later value stands."""
+    """Returns each tag's values by step. Where a resumed run repeated a step, the later value is kept."""
     curves: dict[str, dict[int, float]] = {}
     for name in files.names_in(folder):
         if name.endswith(".kit"):

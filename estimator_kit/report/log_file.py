@@ -1,4 +1,4 @@
-"""A copy of the kit's messages in the run directory."""
+"""`train.log`: a copy of the kit's messages in the run directory."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ _WRITE_SECONDS = 5.0
 
 
 class LogFile(logging.Handler):
-    """Collects messages at once, but writes none before `open`, so that a failed start leaves a run untouched."""
+    """A logging handler that buffers messages until `open`, so that a failed start leaves the run untouched."""
 
     def __init__(self, require_lock: Callable[[], None] = lambda: None) -> None:
         super().__init__(logging.INFO)
@@ -46,6 +46,7 @@ class LogFile(logging.Handler):
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator["LogFile"]:
+        """Attaches the handler inside the block, and also logs a `KitError` that ends it."""
         log.addHandler(self)
         try:
             yield self

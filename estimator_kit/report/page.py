@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no network, and in which users' text stays text."""
+"""`report.html`: a self-contained page about a run. Users' text is escaped."""
 
 import base64
 import os
@@ -25,11 +25,11 @@ figure { display: inline-block; width: min-content; margin: 0 14px 10px 0; verti
 figcaption { font-size: 12px; overflow-wrap: anywhere; white-space: pre-line }
 figure img { min-width: 156px } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
 """
-_MOST_METRICS = 5
+_MAX_METRICS = 5
 
 
 def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
-    """Keeps a checkpoint's tables and pictures for the page, which another process may write."""
+    """Saves a checkpoint's tables and pictures for the page, which another process may write."""
     plain = [
         {
             "title": each.title,
@@ -45,6 +45,7 @@ def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
 
 @files.retried
 def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
+    """Writes `report.html` for `run`, with its `best` evaluation by `monitor` and its plateau `decays`."""
     title = escape(os.path.basename(run.path))
     parts = [f"<h1>{title}</h1>"]
     if best:
@@ -79,7 +80,7 @@ def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]
         ["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)]
     )
     panels: dict[str, dict[str, charts.Curve]] = {}
-    for name in [*list(names)[:_MOST_METRICS], "learning_rate"]:
+    for name in [*list(names)[:_MAX_METRICS], "learning_rate"]:
         scored = {record.step: record.metrics[name] for record in records if name in record.metrics}
         panels[name] = {
             kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve

@@ -20,7 +20,7 @@ from rich.text import Text
 
 
 class _Stderr:
-    """`sys.stderr`, which drops its output once the pipe or terminal is gone, so that the job goes on."""
+    """Wraps `sys.stderr`, and drops the output once the pipe or terminal is closed, so that the job continues."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)
@@ -40,7 +40,7 @@ class _Stderr:
 console = Console(file=cast(IO[str], _Stderr()), markup=False, highlight=False, emoji=False)
 log = logging.getLogger("estimator_kit")
 ON_THE_BAR = {"on_the_bar": True}
-"""Marks a message that a terminal need not print, because its progress bar says the same."""
+"""Pass as `extra` for a message that a terminal can skip, because its progress bar shows the same."""
 
 
 def _is_shown(level: int) -> bool:
@@ -86,6 +86,7 @@ def hide_tensorflow_messages(record: logging.LogRecord) -> bool:
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Returns a plain-text table below `title`."""
     drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         drawn.add_row(*(Text(number(cell)) for cell in row))
@@ -96,17 +97,19 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 
 
 def number(value: Any) -> str:
+    """Formats a float with four decimals, or three digits if it is very large or small. Other values go to `str`."""
     if not isinstance(value, float):
         return str(value)
     return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1e5 else f"{value:.3g}"
 
 
 def duration(seconds: float) -> str:
+    """Formats seconds as H:MM:SS."""
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
 class Meter:
-    """A progress bar on a terminal, with the speed and time left that plain lines can quote too."""
+    """A progress bar with the speed and the time left. It is drawn only on a terminal."""
 
     def __init__(self, what: str, total: int, done: int = 0) -> None:
         columns = [progress.TextColumn(what), progress.BarColumn(20), progress.MofNCompleteColumn()]
@@ -120,26 +123,27 @@ class Meter:
 
     @contextlib.contextmanager
     def shown(self) -> Iterator["Meter"]:
+        """Draws the bar inside the block."""
         with self._bar if console.is_terminal and _is_shown(logging.INFO) else contextlib.nullcontext():
             yield self
 
     def counting(self, items: Iterable[Any], size: Callable[[Any], int] = lambda item: 1) -> Iterator[Any]:
-        """Passes the items on. Away from a terminal, it prints a line every ten seconds."""
-        said, done = time.monotonic(), 0
+        """Yields `items`, and advances by the `size` of each. Without a terminal, it logs every ten seconds."""
+        logged_at, done = time.monotonic(), 0
         for item in items:
             yield item
             done += size(item)
             status = self.advance_to(done)
-            if time.monotonic() - said > 10:
-                said = time.monotonic()
+            if time.monotonic() - logged_at > 10:
+                logged_at = time.monotonic()
                 log.info("%d/%d%s", done, self._total, status, extra=ON_THE_BAR)
 
     def advance_to(self, done: int, status: str = "", examples_each: int = 1) -> str:
-        """Moves the bar, and returns its text. The first unit of work includes start-up, so timing begins after it."""
+        """Moves the bar to `done`, and returns its text. The speed is measured from the first call, after start-up."""
         now = time.monotonic()
-        started, done_then = self._first = self._first or (now, done)
-        if done > done_then:
-            pace = (now - started) / (done - done_then)
-            status += f"  {examples_each / pace:,.0f} examples/s  {duration(pace * (self._total - done))} left"
+        started, done_at_start = self._first = self._first or (now, done)
+        if done > done_at_start:
+            seconds_each = (now - started) / (done - done_at_start)
+            status += f"  {examples_each / seconds_each:,.0f} examples/s  {duration(seconds_each * (self._total - done))} left"
         self._bar.update(self._task, completed=done, description=status)
         return status

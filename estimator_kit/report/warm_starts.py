@@ -15,6 +15,7 @@ _TITLES = {
 
 
 def describe(report: dict[str, Any], in_full: bool = False) -> str:
+    """Returns the text of a `Plan.report`: counts by scope, or with `in_full` every variable."""
     lines = [f"Warm start from {report['source']}"]
     for key, title in _TITLES.items():
         names = report.get(key, [])

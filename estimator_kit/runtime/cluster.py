@@ -1,4 +1,4 @@
-"""This process's place in a `TF_CONFIG` cluster, and a watch on its peers."""
+"""This process's role in a `TF_CONFIG` cluster, and checks that its peers are alive."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ START_SECONDS = 1800.0
 
 @dataclass(frozen=True)
 class Cluster:
-    """Without `TF_CONFIG`, a cluster of one chief."""
+    """The addresses of all tasks by job, and this task's role and index. The default is a single chief."""
 
     jobs: dict[str, list[str]] = field(default_factory=dict)
     role: str = "chief"
@@ -27,12 +27,13 @@ class Cluster:
 
     @classmethod
     def from_environment(cls) -> "Cluster":
+        """Reads and validates `TF_CONFIG`."""
         text = os.environ.get("TF_CONFIG") or "{}"
         try:
-            given = json.loads(text)
-            if not given.get("cluster"):
-                return cls(role="evaluator") if given.get("task", {}).get("type") == "evaluator" else cls()
-            cluster = cls(dict(given["cluster"]), given["task"]["type"], int(given["task"].get("index", 0)))
+            tf_config = json.loads(text)
+            if not tf_config.get("cluster"):
+                return cls(role="evaluator") if tf_config.get("task", {}).get("type") == "evaluator" else cls()
+            cluster = cls(dict(tf_config["cluster"]), tf_config["task"]["type"], int(tf_config["task"].get("index", 0)))
             if cluster.role != "evaluator":
                 cluster.jobs[cluster.role][cluster.index]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -56,9 +57,9 @@ class Cluster:
 
     @contextlib.contextmanager
     def announced(self) -> Iterator[None]:
-        """Opens the port of a cluster's only trainer, so that an evaluator can tell that it is alive.
+        """Listens on the port of a cluster's only trainer, so that an evaluator can tell that it is alive.
 
-        The port closes each connection unread. Several trainers have TensorFlow's servers on theirs.
+        Connections are closed unread. With several trainers, TensorFlow's servers listen on these ports instead.
         """
         with contextlib.ExitStack() as stack:
             if len(self.trainers) == 1:
@@ -72,10 +73,10 @@ class Cluster:
             yield
 
     def wait_for_chief(self) -> None:
-        """Waits for the chief's port, which opens once it has put the run directory in order."""
+        """Waits until the chief's port is open, which means that it has prepared the run directory."""
         log.info("Waiting for the chief at %s.", self.trainers[0])
         deadline = time.monotonic() + START_SECONDS
-        while not _answers(self.trainers[0]):
+        while not _is_reachable(self.trainers[0]):
             if time.monotonic() > deadline:
                 raise KitError(f"The chief at {self.trainers[0]} has not started in {START_SECONDS:.0f} s.")
             time.sleep(0.2)
@@ -88,20 +89,24 @@ class Cluster:
         broken: Callable[[], bool] = bool,
         peers: list[str] | None = None,
     ) -> Iterator[None]:
-        """Ends the process if a trainer vanishes before the run has `finished`, or the session is `broken`.
+        """Exits the process if a peer disappears inside the block. TensorFlow would hang in native code.
 
-        TensorFlow would wait for it for ever, in native code that no exception can reach.
+        Args:
+            timeout: The seconds for which a peer may be unreachable.
+            finished: Whether the run is done, after which peers may exit.
+            broken: Whether the session has failed, which also exits the process.
+            peers: The addresses to watch; by default all trainers.
         """
-        over = threading.Event()
+        stopped = threading.Event()
 
         def watch() -> None:
             deadlines = dict.fromkeys(peers or self.trainers, time.monotonic() + START_SECONDS)
-            while not over.wait(1):
-                deadlines |= {peer: time.monotonic() + timeout for peer in deadlines if _answers(peer)}
+            while not stopped.wait(1):
+                deadlines |= {peer: time.monotonic() + timeout for peer in deadlines if _is_reachable(peer)}
                 lost = [
                     f"The task at {peer} is gone" for peer, deadline in deadlines.items() if time.monotonic() > deadline
                 ]
-                if (lost or broken()) and not (over.wait(1) or finished()):
+                if (lost or broken()) and not (stopped.wait(1) or finished()):
                     log.error(
                         "%s. Restart all tasks to resume.", lost[0] if lost else "The connection to another task broke"
                     )
@@ -113,12 +118,12 @@ class Cluster:
         try:
             yield
         finally:
-            over.set()
+            stopped.set()
 
 
 @contextlib.contextmanager
 def _listening(address: str) -> Iterator[None]:
-    """Accepts and closes connections. Unless the host is loopback, its name may stand for any interface."""
+    """Accepts and closes connections inside the block: on loopback for a loopback host, else on all interfaces."""
     host, port = _host_and_port(address)
     if host in ("localhost", "127.0.0.1"):
         server = socket.create_server((host, port))
@@ -127,10 +132,10 @@ def _listening(address: str) -> Iterator[None]:
     else:
         server = socket.create_server(("", port))
     server.settimeout(0.2)
-    over = threading.Event()
+    stopped = threading.Event()
 
     def accept() -> None:
-        while not over.is_set():
+        while not stopped.is_set():
             with contextlib.suppress(OSError):
                 server.accept()[0].close()
 
@@ -140,7 +145,7 @@ def _listening(address: str) -> Iterator[None]:
         try:
             yield
         finally:
-            over.set()
+            stopped.set()
             thread.join()
 
 
@@ -149,7 +154,7 @@ def _host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _answers(address: str) -> bool:
+def _is_reachable(address: str) -> bool:
     try:
         socket.create_connection(_host_and_port(address), timeout=3).close()
     except OSError:

@@ -1,4 +1,4 @@
-"""The settings that follow from the machine."""
+"""Defaults that depend on the machine."""
 
 import ctypes
 import platform
@@ -13,7 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def fastest_precision(on_tpu: bool = False) -> str:
-    """bfloat16 where the hardware computes in it; elsewhere it would be slower than float32."""
+    """Returns "bfloat16" if the hardware supports it natively, and otherwise "float32", which is faster there."""
     if gpus := tf.config.list_physical_devices("GPU"):
         native = all(
             tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) >= (8,) for gpu in gpus
@@ -24,13 +24,13 @@ def fastest_precision(on_tpu: bool = False) -> str:
 
 
 def cache_budget() -> float:
-    """The bytes that decoded examples may take: a third of the memory, or of the container's limit."""
+    """Returns the bytes available for decoded examples: a third of the memory, or of the container's limit."""
     limits = [_read(f"/sys/fs/cgroup/{name}").strip() for name in ("memory.max", "memory/memory.limit_in_bytes")]
     return min(psutil.virtual_memory().total, *[int(limit) for limit in limits if limit.isdecimal()], 2**62) / 3
 
 
 def session_config(one_op_at_a_time: bool = True) -> Any:
-    """On one CPU device every heavy op uses all cores, so running two at once only makes them contend."""
+    """Returns the session's `ConfigProto`. On a CPU, ops run one at a time by default, since each uses all cores."""
     config = tf1.ConfigProto(allow_soft_placement=True)
     config.gpu_options.allow_growth = True
     if one_op_at_a_time and not tf.config.list_physical_devices("GPU"):
@@ -40,7 +40,7 @@ def session_config(one_op_at_a_time: bool = True) -> Any:
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and every step then pays for its page faults again."""
+    """Makes glibc keep freed memory. Otherwise every step pays again for the page faults of its large tensors."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in [(_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)]:
             ctypes.CDLL(None).mallopt(option, value)

@@ -1,7 +1,7 @@
-"""Runs the tasks of a cluster on this machine, under a parent process of their own.
+"""Runs the tasks of a cluster on this machine, under a supervising parent process.
 
-That parent owns the private network, and stops the tasks when its stdin closes. The system closes it however the
-caller ends, even by SIGKILL. This module must not load TensorFlow, whose threads would rule a user namespace out.
+The parent owns the private network, and stops the tasks when its stdin closes, which happens however the caller ends.
+This module must not load TensorFlow: a process with threads cannot enter a user namespace.
 """
 
 import contextlib
@@ -64,6 +64,7 @@ def run_cluster(command: list[str], roles: list[str], open_ports: bool, show: Ca
 
 
 def free_addresses(count: int) -> list[str]:
+    """Returns `count` loopback addresses whose ports are free."""
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server((_LOOPBACK, 0))) for _ in range(count)]
         return [f"{_LOOPBACK}:{each.getsockname()[1]}" for each in sockets]

@@ -18,7 +18,7 @@ def _with_image(example: Tensors, image: tf.Tensor) -> Tensors:
 
 @register
 class RandomBrightness(Transform):
-    """Adds up to the share `amount` of full scale, either way."""
+    """Adds a random value of up to `amount * 255`, positive or negative."""
 
     reads_pixels = True
 
@@ -30,7 +30,7 @@ class RandomBrightness(Transform):
 
 @register
 class RandomContrast(Transform):
-    """Scales the distance from the image's mean by up to the share `amount`, either way."""
+    """Scales the contrast by a random factor between `1 - amount` and `1 + amount`."""
 
     reads_pixels = True
 
@@ -43,7 +43,7 @@ class RandomContrast(Transform):
 
 @register
 class RandomSaturation(Transform):
-    """Scales the saturation by up to the share `amount`, either way."""
+    """Scales the saturation by a random factor between `1 - amount` and `1 + amount`."""
 
     reads_pixels = True
 

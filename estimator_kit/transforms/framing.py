@@ -21,6 +21,7 @@ Method = Literal["bilinear", "nearest", "bicubic", "area"]
 
 
 def size_of(picture: tf.Tensor) -> tf.Tensor:
+    """Returns the (height, width) of an image or a stack of images, as a tensor."""
     return tf.shape(picture)[-3:-1]
 
 
@@ -30,18 +31,19 @@ def resize_image(image: tf.Tensor, size: Any, method: Method = "bilinear") -> tf
 
 
 def resize(example: Tensors, size: Any, method: Method = "bilinear") -> Tensors:
+    """Resizes the example's image by `method`, and its mask by nearest neighbour."""
     return on_pictures(example, lambda x: resize_image(x, size, method), lambda x: tf.image.resize(x, size, "nearest"))
 
 
 def window(picture: tf.Tensor, corner: Any, size: Any) -> tf.Tensor:
-    """The part of `size` at `corner`. Where it leaves the picture, the picture is mirrored without its edge."""
+    """Crops `size` (height, width) at `corner` (top, left). Parts outside the picture are filled by reflection."""
 
     def mirrored() -> tf.Tensor:
         part = picture
         for axis in (0, 1):
             period = tf.maximum(2 * (tf.shape(picture)[axis] - 1), 1)
-            places = (corner[axis] + tf.range(size[axis])) % period
-            part = tf.gather(part, tf.minimum(places, period - places), axis=axis)
+            indices = (corner[axis] + tf.range(size[axis])) % period
+            part = tf.gather(part, tf.minimum(indices, period - indices), axis=axis)
         return part
 
     def inside() -> tf.Tensor:
@@ -53,12 +55,13 @@ def window(picture: tf.Tensor, corner: Any, size: Any) -> tf.Tensor:
 
 
 def _centred(inner: Any, outer: Any) -> tf.Tensor:
-    """The corner of a window of size `inner` in the middle of a picture; an odd pixel goes after it."""
+    """Returns the corner that centres a window of size `inner` in one of size `outer`, rounded towards 0."""
     slack = tf.convert_to_tensor(outer) - inner
     return tf.sign(slack) * (tf.abs(slack) // 2)
 
 
-def _at_random(example: Tensors, size: list[int], seed: tf.Tensor, margin: int = 0) -> Tensors:
+def _random_window(example: Tensors, size: list[int], seed: tf.Tensor, margin: int = 0) -> Tensors:
+    """Crops or pads to `size` at a random offset, with at least `margin` of padding on each side if that fits."""
     slack = size_of(example["image"]) - size
     kept = tf.minimum(margin, tf.maximum(-slack, 0) // 2)
     corner = tf.sign(slack) * (kept + pick(tf.stack(uniform(seed, 2)), tf.abs(slack) - 2 * kept + 1))
@@ -95,13 +98,13 @@ class ResizeRandomMethod(_Resizing):
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         methods: tuple[Method, ...] = ("bilinear", "nearest", "bicubic", "area")
-        ways = [lambda method=method: resize(example, self.size, method) for method in methods]
-        return tf.switch_case(pick(uniform(seed, 1)[0], len(ways)), ways)
+        branches = [lambda method=method: resize(example, self.size, method) for method in methods]
+        return tf.switch_case(pick(uniform(seed, 1)[0], len(branches)), branches)
 
 
 @register
 class ResizeShorterSide(_Resizing):
-    """Scales so that the shorter side is `size`, keeping the shape."""
+    """Resizes so that the shorter side is `size`, keeping the aspect ratio."""
 
     size: PositiveInt
     method: Method = "area"
@@ -130,7 +133,7 @@ class Crop(CentralCrop):
     """A random window of `size` in training, the middle one in evaluation."""
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _at_random(example, self.size, seed)
+        return _random_window(example, self.size, seed)
 
 
 @register
@@ -140,7 +143,7 @@ class RandomCrop(Transform):
     size: Size
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _at_random(example, self.size, seed)
+        return _random_window(example, self.size, seed)
 
 
 @register
@@ -159,7 +162,9 @@ class Pad(CentralCrop):
         return on_pictures(example, lambda picture: window(picture, _centred(size, size_of(image)), size))
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _at_random(example, self.size, seed, max(self.size) if self.min_padding is None else self.min_padding)
+        return _random_window(
+            example, self.size, seed, max(self.size) if self.min_padding is None else self.min_padding
+        )
 
 
 @register

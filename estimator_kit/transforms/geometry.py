@@ -1,4 +1,4 @@
-"""Random flips, turns and warps that keep a picture's size. Evaluation skips them."""
+"""Random flips, rotations and warps that keep an image's size. Evaluation skips them."""
 
 import math
 
@@ -36,7 +36,7 @@ class FlipUpDown(Transform):
 
 @register
 class QuarterTurns(Transform):
-    """Turns by 0 to 3 quarters; a picture that is not square, by 0 or 2."""
+    """Rotates by a random multiple of 90 degrees; of 180 degrees if the image is not square."""
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         height, width = tf.unstack(size_of(example["image"]))
@@ -65,7 +65,7 @@ def _warp(example: Tensors, matrix: list[list[tf.Tensor]], fill: str = "REFLECT"
 
 @register
 class RandomRotation(Transform):
-    """Turns about the centre by up to `degrees` either way. The corners are mirrored, or 0 with `zero_fill`."""
+    """Rotates by up to `degrees` either way. The corners are filled by reflection, or with 0 if `zero_fill`."""
 
     degrees: Positive = 2.0
     zero_fill: bool = False
@@ -80,18 +80,18 @@ class RandomRotation(Transform):
 
 @register
 class RandomShear(Transform):
-    """Mixes up to the share `amount` of each coordinate into the other."""
+    """Shears along both axes, each by a random fraction of up to `amount`."""
 
     amount: BelowOne = 0.1
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        x, y = (self.amount * share for share in uniform(seed, 2))
+        x, y = (self.amount * fraction for fraction in uniform(seed, 2))
         return _warp(example, [[1 - x, x, 0.0], [y, 1 - y, 0.0]])
 
 
 @register
 class RandomZoom(Transform):
-    """Cuts up to the share `amount` off the sides, anywhere, and stretches the rest back."""
+    """Crops a random fraction of up to `amount` off the height and width, and resizes back."""
 
     amount: BelowOne = 0.25
 

@@ -1,4 +1,4 @@
-"""Transforms that turn one image into the stack of pictures that a pretext task compares."""
+"""Transforms that turn one image into a stack of images, for pretext tasks."""
 
 from typing import Annotated
 
@@ -24,14 +24,14 @@ class Rotations(Transform):
             raise UserError(
                 f"data.transforms: Rotations needs square images, not {image.shape[:2]}. Put Resize before it."
             )
-        turned = tf.transpose(image, [1, 0, 2])
-        turns = [image, tf.reverse(turned, [0]), tf.reverse(image, [0, 1]), tf.reverse(turned, [1])]
+        transposed = tf.transpose(image, [1, 0, 2])
+        turns = [image, tf.reverse(transposed, [0]), tf.reverse(image, [0, 1]), tf.reverse(transposed, [1])]
         return example | {"image": tf.stack(turns)}
 
 
 @register
 class Patches(Transform):
-    """A grid of patches in row order, each `jitter` smaller than its cell: anywhere in it, or centred in evaluation."""
+    """A grid of patches in row order, each `jitter` smaller than its cell. They are centred only in evaluation."""
 
     stacks = True
 
@@ -58,8 +58,8 @@ class Patches(Transform):
                 f"data.transforms: Patches' jitter of {self.jitter} leaves nothing of cells of {cell} pixels."
             )
         patches = []
-        for number, (down, right) in enumerate(map(tf.unstack, tf.unstack(offsets))):
-            row, column = divmod(number, self.per_side)
+        for index, (down, right) in enumerate(map(tf.unstack, tf.unstack(offsets))):
+            row, column = divmod(index, self.per_side)
             corner = [row * cell[0] + down, column * cell[1] + right, 0]
             patches.append(tf.slice(image, corner, [cell[0] - self.jitter, cell[1] - self.jitter, image.shape[-1]]))
         return example | {"image": tf.stack(patches)}
@@ -67,7 +67,7 @@ class Patches(Transform):
 
 @register
 class Views(Transform):
-    """`count` copies, each put through `transforms` on its own. Evaluation uses the same differing draws every time."""
+    """`count` copies, each augmented separately by `transforms`. Evaluation uses a fixed seed."""
 
     stacks = True
 
@@ -78,9 +78,7 @@ class Views(Transform):
         return self.augment(example, tf.zeros(2, tf.int64))
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        views = [
-            Chain(self.transforms).augment(example, fold_in(seed, number))["image"] for number in range(self.count)
-        ]
+        views = [Chain(self.transforms).augment(example, fold_in(seed, index))["image"] for index in range(self.count)]
         return example | {"image": tf.stack(views)}
 
     def unstacked(self, earlier: list[Transform]) -> list[Transform]:
