@@ -18,6 +18,8 @@ _MODULES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "resolve_config": "jobs.config",
     "list_classes": "jobs.listing",
     "Predictor": "experiment.predictor",
+    "check_conformance": "jobs.conformance",
+    "Result": "training.manager",
     "register": "registry",
     "UserError": "errors",
     "Model": "model_fns.base",

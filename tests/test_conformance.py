@@ -10,28 +10,21 @@ import estimator_kit as kit
 from estimator_kit import registry
 from estimator_kit.compat import tf, tf1
 from estimator_kit.config.reading import read_layers
-from estimator_kit.estimator.input_fns import training_input
 from estimator_kit.estimator.train_step import TrainStep
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.loading import load_config
+from estimator_kit.jobs.conformance import Suite
+from estimator_kit.networks import layers
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.run_dir.directory import RunDir
-from tests.support import ROOT, assert_same, everything, weights
+from tests.support import ROOT, TOY
 
-SHRINK = [
-    *("data.generate=20", "batch_size=4", "train_steps=2", "checkpoint.save_steps=1", "checkpoint.warm_start=null"),
-    *(
-        "evaluation.every_steps=2",
-        "runtime.precision=float32",
-        "learning_rate={base: 1e-3, warmup_steps: 0, schedule: Constant}",
-    ),
-    *("optimizer={class: SGD}", "export.checkpoint=none"),
-]
+SHRINK = ["data.generate=20", "checkpoint.warm_start=null"]
 SMALL_ENCODER = "model.encoder={class: ResNet, depth: 10, units: [1, 1], width: 4, stem: standard, block_strides: null}"
 MODELS = sorted(
     name
     for name, model in registry.registered("model").items()
-    if model.__module__.startswith("estimator_kit") and not model.trains_itself
+    if model.__module__.startswith("estimator_kit.model_fns")
 )
 
 
@@ -45,87 +38,78 @@ def shipped_config(model):
 def settings_for(model, scratch):
     path = shipped_config(model)
     if "hub_module" in registry.lookup("model", model).model_fields:
-        config, settings = settings_for("Supervised", scratch)
-        return path, [
-            *SHRINK,
-            f"model.hub_module={kit.train(config, scratch, [*settings, 'export.checkpoint=best']).export}",
-        ]
+        source = Suite(*settings_for("Supervised", scratch), str(scratch))
+        source.check("export")
+        return path, [*SHRINK, f"model.hub_module={scratch}/reference"]
     options = registry.lookup("model", model).model_fields
     return path, SHRINK + [SMALL_ENCODER] * ("encoder" in options) + ["model.grid=32"] * ("grid" in options)
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
-def case(request, tmp_path_factory):
-    path, settings = settings_for(request.param, tmp_path_factory.mktemp("module"))
-    run = tmp_path_factory.mktemp(request.param)
-    return path, settings, run, kit.train(path, run, [*settings, "export.checkpoint=best"])
+def suite(request, tmp_path_factory):
+    return Suite(*settings_for(request.param, tmp_path_factory.mktemp("module")), str(tmp_path_factory.mktemp("suite")))
 
 
-@pytest.fixture(scope="module")
-def initial(case, tmp_path_factory):
-    run = tmp_path_factory.mktemp("initial")
-    kit.train(case[0], run, [*case[1], "train_steps=0", "evaluation.mode=none"])
-    return weights(run)
-
-
-def update_errors(initial, expected, found):
-    """|found - expected| / |expected - initial| for each variable.
-
-    An update that is zero but for rounding is measured against 1% of the largest of its kind, trained or statistic.
-    """
-    assert initial.keys() == expected.keys() == found.keys()
-    sizes = {name: np.linalg.norm(expected[name] - initial[name]) for name in initial}
-    errors = {}
-    for name, size in sizes.items():
-        largest = max(each for other, each in sizes.items() if ("/moving_" in other) == ("/moving_" in name))
-        assert largest > 0
-        errors[name] = np.linalg.norm(found[name] - expected[name]) / max(size, largest / 100)
-    return errors
-
-
-def test_it_resumes_exactly_scores_at_any_batch_size_and_predicts(case, tmp_path):
-    path, settings, run, result = case
-    assert np.isfinite(list(result.metrics.values())).all()
-    for steps in (1, 2):
-        kit.train(path, tmp_path / "parts", [*settings, f"train_steps={steps}", "evaluation.mode=none"])
-    assert_same(everything(run), everything(tmp_path / "parts"))
-    assert kit.evaluate(run, overrides=["evaluation.batch_size=3"]).metrics == pytest.approx(result.metrics, abs=1e-5)
-    folder = load_config(path, settings).data.folder()
-    assert kit.predict(module=result.export, input=folder, output=tmp_path / "out").examples == 20
-    assert list((tmp_path / "out").iterdir())
+def test_it_exports_resumes_exactly_scores_at_any_batch_size_and_predicts(suite, tmp_path):
+    for name in ("export", "resume", "batch_size"):
+        suite.check(name)
+    assert np.isfinite(list(suite.reference.metrics.values())).all()
+    folder, module = (
+        load_config(suite.config, suite.overrides).data.folder(),
+        f"{suite.reference.model_dir}/export/hub/2",
+    )
+    assert kit.predict(module=module, input=folder, output=tmp_path / "out").examples == 20
+    assert list((tmp_path / "out").glob("[!.]*"))
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("runtime", ["{replicas: 2}", "{strategy: tpu, use_tpu: false}"])
-def test_other_runtimes_give_one_devices_update(case, initial, tmp_path, runtime):
-    path, settings, run, result = case
-    other = kit.train(path, tmp_path, [*settings, f"runtime={runtime}"])
-    errors = update_errors(initial, weights(run), weights(tmp_path))
-    assert max(errors.values()) < 0.05, errors
-    assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 1e-3) and other.examples == result.examples
+@pytest.mark.parametrize("runtime", ["mirrored", "tpu_estimator"])
+def test_other_runtimes_give_one_devices_update(suite, runtime):
+    suite.check(runtime)
 
 
 @pytest.mark.exhaustive
-def test_bfloat16_gives_nearly_float32s_update(case, initial, tmp_path):
-    path, settings, run, result = case
-    other = kit.train(path, tmp_path, [*settings, "runtime.precision=bfloat16"])
-    errors = update_errors(initial, weights(run), weights(tmp_path))
-    # Rounding flips ReLUs and maxima, so single variables are far off. A missing or doubled update has an error of 1.
+def test_bfloat16_gives_nearly_float32s_update(suite, tmp_path):
+    """Built-in models are held to tighter limits than the suite's."""
+    other = kit.train(suite.config, tmp_path, [*suite.overrides, "runtime.precision=bfloat16"])
+    errors = suite.update_errors(other)
     assert 0 < np.median(list(errors.values())) < 0.25 and max(errors.values()) < 0.75, errors
-    assert other.metrics["loss"] == pytest.approx(result.metrics["loss"], 0.2)
+    assert other.metrics["loss"] == pytest.approx(suite.reference.metrics["loss"], 0.2)
+
+
+@kit.register
+class Careless(kit.Model):
+    """Its noise is stateful, and it centres each batch by hand."""
+
+    inputs, targets = ("x",), ("y",)
+
+    def network(self, scope, inputs):
+        x = inputs["x"] - tf.reduce_mean(inputs["x"], 0)
+        return layers.dense(scope / "line", x + tf.random.normal(tf.shape(x)) * float(scope.run.training), 1)[:, 0]
+
+    def losses(self, outputs, batch):
+        return {"square": tf.square(outputs - batch["y"])}
+
+
+def test_one_call_passes_a_sound_class_and_names_the_faults_of_a_careless_one():
+    kit.check_conformance(TOY)
+    with pytest.raises(kit.UserError) as caught:
+        kit.check_conformance(TOY, ["model=Careless"], checks=["resume", "batch_size", "mirrored"])
+    for fault in ("resume: line/bias", "batch_size: loss differ", "mirrored: line/"):
+        assert fault in str(caught.value)
 
 
 @pytest.mark.exhaustive
-def test_its_step_compiles_under_xla_with_static_shapes(case, tmp_path):
-    experiment = Experiment(load_config(*case[:2]), RunDir(tmp_path))
+def test_its_step_compiles_under_xla_with_static_shapes(suite, tmp_path):
+    experiment = resolve(load_config(suite.config, suite.overrides), RunDir(tmp_path))
     with tf.Graph().as_default():
         step = tf1.train.create_global_step()
-        batch = tf1.data.make_one_shot_iterator(training_input(experiment)()).get_next()
+        batch = tf1.data.make_one_shot_iterator(experiment.backend.train_input()()).get_next()
         assert all(rows.shape.is_fully_defined() for rows in batch.values())
 
         @tf.function(jit_compile=True, autograph=False)
         def compiled(batch):
-            return TrainStep(experiment.model, batch, experiment.recipe(), Replicas(), static_shapes=True).loss
+            return TrainStep(experiment.model, batch, experiment.backend.recipe, Replicas(), static_shapes=True).loss
 
         loss = compiled(batch)
         with tf1.Session() as session:
@@ -159,8 +143,8 @@ def stand_in_tpu(graphs):
 
 
 @pytest.mark.exhaustive
-def test_its_tpu_graphs_build(case, tmp_path):
-    path, settings, run, _ = case
+def test_its_tpu_graphs_build(suite, tmp_path):
+    path, settings, run = suite.config, suite.overrides, suite.reference.model_dir
     on_tpu, graphs = (
         ["runtime={strategy: tpu, precision: auto, tpu: {evaluator_name: second}}", "evaluation.batch_size=16"],
         [],
