@@ -30,15 +30,17 @@ def peer(scratch):
 
 def compare(root, peer_python, scratch):
     import estimator_kit as kit
-    from estimator_kit.experiment.experiment import Experiment
+    from estimator_kit.experiment.experiment import reopen
     from estimator_kit.networks.scope import ForwardContext, Scope, Weights
     from estimator_kit.run_dir import tensors
     from estimator_kit.run_dir.directory import RunDir
 
     kit.train(CONFIG, scratch, {"data.root": root, "train_steps": 0, "export.checkpoint": "none"})
-    experiment = Experiment.reopen(RunDir(scratch))
+    experiment = reopen(RunDir(scratch))
     model, scope = experiment.model, Scope(Weights(restored=True), ForwardContext())
-    rows = [source.read(number) for source in experiment.data.splits.values() for number in range(len(source))]
+    rows = [
+        source.read(number) for source in experiment.datasets.prepare().splits.values() for number in range(len(source))
+    ]
     texts = [row[name] for row in rows for name in model.texts]
     tokens = np.array([model.encode(row)["tokens"] for row in rows[:: len(rows) // 64]])
     Path(scratch, "texts.json").write_text(json.dumps(texts))

@@ -39,12 +39,11 @@ def describe(path, overrides, kind):
     """A config's job for the peers: the same files, split and settings."""
     from huggingface_hub import hf_hub_download
 
-    from estimator_kit.experiment.experiment import Experiment
+    from estimator_kit.experiment.experiment import resolve
     from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
-    from estimator_kit.training.intervals import Intervals
 
-    experiment = Experiment(config := load_config(path, overrides), RunDir("ram://unused"))
+    experiment = resolve(config := load_config(path, overrides), RunDir("ram://unused"))
     root, rate, timeline = Path(config.data.root), config.learning_rate, experiment.timeline
 
     def row(source, number):
@@ -57,13 +56,13 @@ def describe(path, overrides, kind):
         texts = {key: value for key, value in source.read(number).items() if key != "image"}
         return texts if kind == "spans" else {"image": str(root / name), **texts}
 
-    splits = experiment.data.splits
+    splits = experiment.datasets.prepare().splits
     job = {split: [row(splits[split], n) for n in range(len(splits[split]))] for split in ("train", "validation")}
-    job |= {"kind": kind, "classes": len(experiment.facts.labels), "batch_size": config.batch_size}
-    job |= {"steps": timeline.total_steps, "evaluate_every": Intervals.of(experiment).evaluate_steps}
+    job |= {"kind": kind, "classes": len(experiment.model.facts.labels), "batch_size": config.batch_size}
+    job |= {"steps": timeline.total_steps, "evaluate_every": experiment.intervals.evaluate_steps}
     job |= {"rate": rate.base, "schedule": rate.schedule.name, "weight_decay": config.optimizer.weight_decay}
     job |= {"warmup_steps": timeline.steps(rate.warmup_steps, rate.warmup_epochs), "bert_rate": rate.multiplier("bert")}
-    job |= {"eval_batch_size": experiment.evaluation_batch_size}
+    job |= {"eval_batch_size": experiment.datasets.eval_batch_size}
     job |= {"crop" if kind == "unet" else "size": each.size for each in config.data.transforms[:1]}
     if config.checkpoint.warm_start:
         repository = config.checkpoint.warm_start.checkpoint_path.removeprefix("hf://")
@@ -89,7 +88,7 @@ def predict(module, how):
     predictor = kit.Predictor(module=module)
 
     def many(images):
-        return list(predictor.over(kit.Source([""] * len(images), lambda number: {"image": images[number]})))
+        return list(predictor.loaded.over(kit.Source([""] * len(images), lambda number: {"image": images[number]})))
 
     return time_predictions(lambda image: predictor(image=image), many)
 

@@ -28,7 +28,7 @@ def logistic_regression(file):
 
 def main():
     from estimator_kit import train
-    from estimator_kit.experiment.experiment import Experiment
+    from estimator_kit.experiment.experiment import reopen
     from estimator_kit.run_dir.directory import RunDir
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -49,10 +49,10 @@ def main():
 
         best = max((name for name in metrics if name.startswith("top1_accuracy_")), key=metrics.get)
         print(f"estimator_kit, {best}: {metrics[best]:.4f}; knn_accuracy {metrics['knn_accuracy']:.4f}", flush=True)
-        loaders, arrays = Experiment.reopen(RunDir(f"{scratch}/False")).loaders, {}
-        for prefix, loader in [("", loaders.training()), ("held_", loaders.scored("validation"))]:
+        loaders, arrays = reopen(RunDir(f"{scratch}/False")).datasets, {}
+        for prefix, loader in [("", loaders.training()), ("held_", loaders.evaluation("validation"))]:
             rows = loader.stack(loader[number] for number in range(len(loader)))
-            arrays |= {f"{prefix}x": rows[best.replace("top1_accuracy_", "features_")], f"{prefix}y": rows["label"]}
+            arrays |= {f"{prefix}x": rows[best.replace("top1_accuracy_", "image/")], f"{prefix}y": rows["label"]}
         np.savez(f"{scratch}/features.npz", **arrays)
         subprocess.run([flags.sklearn_python, __file__, "sklearn", f"{scratch}/features.npz"], check=True)
 

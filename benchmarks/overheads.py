@@ -13,15 +13,14 @@ import numpy as np
 from estimator_kit import build  # noqa: F401  (loads TensorFlow with the kit's settings)
 from estimator_kit.compat import tf, tf1
 from estimator_kit.estimator.train_step import TrainStep
-from estimator_kit.evaluation import evaluator
 from estimator_kit.evaluation.inference import Inference
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.loading import load_config
 from estimator_kit.experiment.trainer import Trainer
 from estimator_kit.inputs.pipeline import SEED
+from estimator_kit.model_fns.base import forward, loss_terms
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights
-from estimator_kit.optimization.loss import forward, loss_terms
 from estimator_kit.run_dir import tensors
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.runtime import hardware
@@ -30,7 +29,7 @@ CONFIG = Path(__file__).parent.parent / "configs/resnetunet.yaml"
 
 
 def experiment(folder, *overrides):
-    return Experiment(load_config(CONFIG, ["export.checkpoint=none", *overrides]), RunDir(folder))
+    return resolve(load_config(CONFIG, ["export.checkpoint=none", *overrides]), RunDir(folder))
 
 
 def bare_step(model, batch, recipe):
@@ -59,7 +58,7 @@ def time_steps(scratch):
             tf1.train.create_global_step()
             image = tf.random.uniform([16, 64, 64, 3], 0, 255)
             batch = {"image": image, "mask": tf.cast(image[..., :1] > 127, tf.int32), SEED: tf.range(16)}
-            op, session = make(own.model, batch, own.recipe()), tf1.Session(config=hardware.session_config())
+            op, session = make(own.model, batch, own.backend.recipe), tf1.Session(config=hardware.session_config())
             session.run([tf1.global_variables_initializer(), tf1.local_variables_initializer()])
             sessions[name] = session, op, []
     for _ in range(21):  # in turn, so that drift hits all alike
@@ -73,9 +72,9 @@ def time_steps(scratch):
 
 def train(folder, steps):
     start, trainer = time.perf_counter(), Trainer(experiment(folder, f"train_steps={steps}", "evaluation.mode=none"))
-    with trainer.cleanup:
-        trainer.resume()
-        trainer.train()
+    with trainer.lock():
+        trainer.recover()
+        trainer.train(trainer.build())
     return time.perf_counter() - start
 
 
@@ -92,7 +91,7 @@ def time_resumes(scratch):
 
 def time_evaluations(scratch):
     own, forward_seconds = experiment(f"{scratch}/first"), []
-    scorer, run_batch = evaluator.Evaluator(own), Inference.__call__
+    run_batch = Inference.__call__
 
     def timed_batch(self, batch):
         start = time.perf_counter()
@@ -104,7 +103,7 @@ def time_evaluations(scratch):
     for number in range(1, 4):
         forward_seconds.clear()
         start = time.perf_counter()
-        scorer.score(own.run.choose("latest"))
+        own.evaluate(own.run.choose("latest"))
         print(
             f"evaluation {number}: {time.perf_counter() - start:.2f} s, "
             f"of which forward passes {sum(forward_seconds):.2f} s"

@@ -8,7 +8,7 @@ import estimator_kit as kit
 from estimator_kit import cli, files
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
-from estimator_kit.inputs import facts
+from estimator_kit.experiment import facts
 from estimator_kit.networks import layers
 from estimator_kit.run_dir.directory import RunDir
 from tests.support import (

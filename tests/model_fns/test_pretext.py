@@ -102,9 +102,9 @@ def test_an_export_gives_every_endpoint_for_raw_pictures(pretrained):
 
 
 def test_features_in_memory_on_disk_and_afresh_train_alike(pretrained, tmp_path, monkeypatch):
-    calls, extract = [], features.Extractor.__call__
+    calls, extract = [], features.FeatureDatasets._extract
     monkeypatch.setattr(
-        features.Extractor, "__call__", lambda self, batch: calls.append(len(batch["image"])) or extract(self, batch)
+        features.FeatureDatasets, "_extract", lambda self, batch: calls.append(len(batch)) or extract(self, batch)
     )
     result = linear_eval(tmp_path / "memory", pretrained.model_dir, "train_steps=12")
     assert sum(calls) == 40 and result.metrics["top1_accuracy"] == max(

@@ -14,6 +14,7 @@ from estimator_kit.compat import tf
 from estimator_kit.inputs.generated import generated_folder
 from estimator_kit.inputs.source import Facts
 from estimator_kit.inputs.text.generated import captioned_shapes, spans
+from estimator_kit.model_fns.base import with_facts
 from estimator_kit.model_fns.text import bert
 from estimator_kit.model_fns.text.label_scores import LabelScores
 from estimator_kit.model_fns.text.retrieval import Retrieval
@@ -27,7 +28,7 @@ SHAPE = bert.Architecture(layers=2, width=8, heads=2, feed_forward=12, pieces=le
 
 def text_model(name, **options):
     studied = {"vocabulary": "\n".join(PIECES), "lower_case": True, "architecture": vars(SHAPE)}
-    return kit.Model.model_validate({"class": name, "max_length": 8, **options}).given(Facts(studied=studied))
+    return with_facts(kit.Model.model_validate({"class": name, "max_length": 8, **options}), Facts(studied=studied))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,7 @@ def test_records_train_resume_without_the_source_and_the_export_reads_raw_text(n
 )
 def test_the_chosen_layers_feed_the_classifier(network, choice, mix):
     model = text_model("SpanClassifier", output_layer=choice)
-    model = model.given(model.facts.model_copy(update={"labels": ["a", "b"]}))
+    model = with_facts(model, model.facts.model_copy(update={"labels": ["a", "b"]}))
     stored, tokens = (
         Weights(variables={f"bert/{name}": each for name, each in network[0].variables.items()}),
         np.arange(8),

@@ -27,7 +27,7 @@ from tests.support import at, config_file, finish, start, train, wait_for, weigh
 private = pytest.mark.skipif(OPEN_PORTS, reason="this system forbids a private network")
 NETWORK_FLAGS = ["--open_ports"] if OPEN_PORTS else []
 WITHOUT_PRIVILEGE = """
-from estimator_kit.engine import private_network
+from estimator_kit.runtime import private_network
 real = private_network._unshare
 def unshare(flags):
     if not flags & {needed}:

@@ -8,11 +8,12 @@ import pytest
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.experiment import Experiment
+from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.loading import load_config
 from estimator_kit.networks.replicas import StrategyReplicas
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.runtime.local_cluster import free_addresses
+from estimator_kit.runtime.strategy import choose_strategy
 from tests.runtime.clusters import OPEN_PORTS
 from tests.support import STALLING, TOY, assert_same, at, config_file, finish, records, start, train, wait_for, weights
 
@@ -117,5 +118,6 @@ def test_a_cluster_survives_the_death_of_a_worker(tmp_path, run):
 
 def test_auto_takes_a_local_tpu_and_its_precision(run, monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["stand-in"] * (kind == "TPU"))
-    experiment = Experiment(load_config(TOY, ["runtime.precision=auto"]), RunDir(run))
-    assert (experiment.strategy, experiment.precision) == ("tpu", "bfloat16")
+    experiment = resolve(load_config(TOY, ["runtime.precision=auto"]), RunDir(run))
+    assert choose_strategy(experiment.config.runtime, experiment.cluster) == "tpu"
+    assert experiment.backend.recipe.dtype == tf.bfloat16
