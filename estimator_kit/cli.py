@@ -187,7 +187,7 @@ def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None
     """Imports the code that a command names, which parses its flags. Raises if any argument is left over."""
     from estimator_kit.config import importing, user_flags
     from estimator_kit.config.options import as_list
-    from estimator_kit.experiment.experiment import saved_config
+    from estimator_kit.experiment.experiment import saved_settings
     from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
 
@@ -199,7 +199,7 @@ def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None
         else:
             for run in map(RunDir, as_list(options.get("model_dir", []))):
                 if run.exists():
-                    saved_config(run, options.get("overrides", ()))
+                    load_config(saved_settings(run), options.get("overrides", ()))
     except UserError as error:  # it may be why a flag is undefined; otherwise the verb reports it
         problem = f"\n{error}"
     if user_flags.unparsed:

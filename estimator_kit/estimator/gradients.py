@@ -19,7 +19,7 @@ class Gradients:
 
 
 class Objective:
-    """Making one runs the network forward, which creates its variables."""
+    """The loss of one step. Constructing it runs the network forward, which creates the variables."""
 
     def __init__(self, model: Model, weights: Weights, run: ForwardContext, batch: Tensors) -> None:
         self._model, self._weights, self._run, self._batch = model, weights, run, batch
@@ -29,7 +29,10 @@ class Objective:
         self._total_weights = dict(zip(terms, sums, strict=True))
 
     def gradients(self, variables: dict[str, tf.Variable], parts: int, scale: tf.Tensor | None) -> Gradients:
-        """With several parts, the whole batch's pass supplies only the weights, and is never computed."""
+        """Computes the gradients, accumulated over `parts` of the batch and summed over replicas.
+
+        With several parts, the pass over the whole batch supplies only the losses' weights, and never runs.
+        """
         sums = (
             self._backward(*self._whole, variables, scale, 1)
             if parts == 1
@@ -54,7 +57,7 @@ class Objective:
     def _backward(
         self, run: ForwardContext, terms: dict[str, Loss], variables: dict[str, tf.Variable], scale: Any, parts: int
     ) -> tuple[Tensors, Tensors, Tensors]:
-        """This part's share of the gradients, the losses and the statistics."""
+        """Returns one part's contribution to the gradients, the losses and the batch statistics."""
         losses = {
             name: tf.math.divide_no_nan(tf.reduce_sum(term.total), self._total_weights[name])
             for name, term in terms.items()
@@ -76,17 +79,19 @@ class Objective:
     def _accumulate(self, variables: dict[str, tf.Variable], parts: int, scale: Any) -> Any:
         split = {name: tf.reshape(rows, [parts, -1, *rows.shape[1:]]) for name, rows in self._batch.items()}
 
-        def share(part: tf.Tensor) -> Any:
+        def contribution(part: tf.Tensor) -> Any:
             batch = {name: tf.gather(rows, part) for name, rows in split.items()}
             return self._backward(*self._forward(batch), variables, scale, parts)
 
         def add(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
             with tf.control_dependencies(tf.nest.flatten(sums)):  # one part's activations in memory at a time
                 part = tf.identity(part)
-            more = tf.nest.map_structure(lambda old, new: tf.ensure_shape(old + new, old.shape), sums, share(part))
+            more = tf.nest.map_structure(
+                lambda old, new: tf.ensure_shape(old + new, old.shape), sums, contribution(part)
+            )
             return part + 1, more
 
-        state = tf.constant(1), share(tf.constant(0))
+        state = tf.constant(1), contribution(tf.constant(0))
         if self._run.replicas.count == 1 and parts > 2:
             with tf.control_dependencies(tf.nest.flatten(state)):
                 return tf.while_loop(lambda part, sums: part < parts, add, state, parallel_iterations=1)[1]

@@ -20,7 +20,7 @@ from estimator_kit.transforms.base import Tensors
 CONTROLS = ("estimator_kit", "controls")
 """The graph collection in which hooks find the `Controls`. A key that is no string stays out of meta graphs."""
 _SETTLED = 1e6
-"""The age of statistics that come from a warm start."""
+"""The number of updates that warm-started statistics count as having had."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Controls:
 
 
 class TrainStep:
-    """Builds the step; `op` runs it, `loss` is its loss, and `saved` is what a checkpoint holds."""
+    """Builds one training step. `op` runs it, `loss` is its loss, and `saved` are the variables of a checkpoint."""
 
     def __init__(self, model: Model, batch: Tensors, recipe: Recipe, replicas: Replicas, static_shapes: bool) -> None:
         self._recipe, self._weights = recipe, Weights(recipe.seed)
@@ -63,10 +63,10 @@ class TrainStep:
         self.loss = tf.add_n(list(losses.values()))
         if (penalty := recipe.update.l2_penalty({name: trained[name] for name in gradients})) is not None:
             losses["l2"] = penalty
-            for name, pull in zip(
+            for name, l2_gradient in zip(
                 found.by_variable, tf.gradients(penalty, [trained[name] for name in gradients]), strict=True
             ):
-                gradients[name] = gradients[name] if pull is None else gradients[name] + pull
+                gradients[name] = gradients[name] if l2_gradient is None else gradients[name] + l2_gradient
 
         multiplier = self._state("plateau_multiplier", 1.0)
         rate = recipe.learning_rate.at(self._step, recipe.timeline) * multiplier
@@ -84,17 +84,17 @@ class TrainStep:
         scalars = {"loss": self.loss, **{f"loss/{name}": term for name, term in losses.items()}}
         scalars |= {"learning_rate": rate, "gradient_norm": norm}
         with tf.init_scope():
-            shown = tf1.Variable(
+            last_scalars = tf1.Variable(
                 lambda: tf.zeros(len(scalars)),
                 trainable=False,
                 collections=[tf1.GraphKeys.LOCAL_VARIABLES],
                 name="scalars",
                 use_resource=True,
             )
-            tf1.add_to_collection(CONTROLS, Controls(self._network, multiplier, list(scalars), shown))
-        rest = [assign(shown, tf.stack(list(scalars.values()))), *self._average(averages, after=updated)]
+            tf1.add_to_collection(CONTROLS, Controls(self._network, multiplier, list(scalars), last_scalars))
+        bookkeeping = [assign(last_scalars, tf.stack(list(scalars.values()))), *self._average(averages, after=updated)]
         self.scalars, self.number = scalars, self._step + 1
-        with tf.control_dependencies([updated, *rest]):
+        with tf.control_dependencies([updated, *bookkeeping]):
             self.op = tf.raw_ops.AssignAddVariableOp(resource=global_step.handle, value=tf.constant(1, tf.int64))
         self.saved = self._weights.variables | {"global_step": global_step}
 
@@ -117,9 +117,9 @@ class TrainStep:
         for name, gradient in zip(gradients, recipe.update.clip(list(gradients.values())), strict=True):
             variable, factor = self._network[name], recipe.learning_rate.multiplier(name)
             slots = [self._state(f"{slot}/{name}", 0.0, variable.shape) for slot in recipe.optimizer.slots]
-            own_rate = rate if factor == 1 else rate * factor
+            variable_rate = rate if factor == 1 else rate * factor
             moves[name] = VariableUpdate(
-                variable, gradient, slots, own_rate, count, recipe.update.decays(name, variable)
+                variable, gradient, slots, variable_rate, count, recipe.update.decays(name, variable)
             )
         return moves
 
@@ -127,15 +127,15 @@ class TrainStep:
         return [name for name in self._network if name.endswith(("/moving_mean", "/moving_variance"))]
 
     def _learn_statistics(self, statistics: dict[str, Statistic], ages: tf.Variable) -> list[tf.Operation]:
-        """Fresh statistics forget their initial values at once; loaded ones move at their usual pace."""
+        """Updates the batch-norm statistics. New ones use `averaging_rate`'s warm-up, and warm-started ones skip it."""
         names = self._statistic_names()
         if not statistics:
             return []
         momenta = tf.constant([statistics[name].momentum if name in statistics else 1.0 for name in names])
-        paced = tf.unstack(averaging_rate(momenta, ages + tf.cast(self._step, tf.float32)))
-        shares = dict(zip(names, paced, strict=True))
+        by_age = tf.unstack(averaging_rate(momenta, ages + tf.cast(self._step, tf.float32)))
+        fractions = dict(zip(names, by_age, strict=True))
         return [
-            move_towards(self._network[name], statistic.value, shares.get(name, 1 - statistic.momentum))
+            move_towards(self._network[name], statistic.value, fractions.get(name, 1 - statistic.momentum))
             for name, statistic in statistics.items()
         ]
 
@@ -150,15 +150,15 @@ class TrainStep:
     def _average(self, averages: dict[str, tf.Variable], after: tf.Operation) -> Collection[tf.Operation]:
         if self._recipe.update.moving_average is None:
             return []
-        share, changes = averaging_rate(self._recipe.update.moving_average, self._step), []
+        fraction, changes = averaging_rate(self._recipe.update.moving_average, self._step), []
         for name, variable in self._network.items():
             if not self._recipe.update.is_frozen(name):
-                changes.append(move_towards(averages[name], _read(variable, after), share))
+                changes.append(move_towards(averages[name], _read(variable, after), fraction))
         return changes
 
 
 def _constrained(variable: tf.Variable, update: tf.Operation) -> tf.Operation:
-    """`update`, followed by the variable's constraint, such as a Keras layer's `kernel_constraint`."""
+    """Follows an update with the variable's constraint, such as a Keras layer's `kernel_constraint`."""
     if variable.constraint is None:
         return update
     return assign(variable, variable.constraint(_read(variable, after=update)))

@@ -12,8 +12,9 @@ from estimator_kit.warm_start import Plan, Shape
 
 
 class WarmStarter:
-    """Estimator reads only name-based checkpoints, and cannot transpose. So it is pointed at a scratch
-    checkpoint, which is filled once `model_fn` has shown what the variables are.
+    """Gives Estimator a scratch checkpoint to warm-start from, and fills it once the variables are known.
+
+    Estimator itself reads only name-based checkpoints, and cannot transpose.
     """
 
     def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:

@@ -74,7 +74,9 @@ def find_chain(config: Config, facts: Facts) -> Chain:
 
 def _with_size(transforms: list[Transform], facts: Facts) -> list[Transform]:
     """Adds a transform that gives training images the typical size, if the others leave it open."""
-    end = next((place for place, each in enumerate(transforms) if each.stacks and not isinstance(each, Views)), None)
+    end = next(
+        (position for position, each in enumerate(transforms) if each.stacks and not isinstance(each, Views)), None
+    )
     chain = Chain(transforms[:end])
     specs = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), facts.specs())
     if specs["image"].shape.is_fully_defined():

@@ -14,14 +14,19 @@ TRAIN, VALIDATION = "train", "validation"
 
 @dataclass(frozen=True)
 class Prepared:
-    """A data set's splits by name; `train` is the one to train on."""
+    """What `Data.prepare` returns."""
 
     splits: dict[str, Source]
+    """The splits by name. `train` is trained on, and `validation` is scored."""
     labels: list[str] = field(default_factory=list)
+    """The class names, in the order of their indices."""
     extra: dict[str, Any] = field(default_factory=dict)
+    """Anything else to save with the run, as `facts.extra`. It must fit in JSON."""
 
 
 class Data(Component):
+    """The base class of data classes. Annotated attributes are its options."""
+
     kind: ClassVar[str] = "data"
     locations: ClassVar[tuple[str, ...]] = ("root",)
     """The options that only say where files are. They may change on a resume, if the contents do not."""
@@ -36,5 +41,5 @@ class Data(Component):
         raise NotImplementedError
 
     def open(self, path: str, facts: Facts) -> Source:
-        """New examples to predict for, which need no labels."""
+        """Lists the examples at the `--input` path of `predict`, which need no labels."""
         raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")

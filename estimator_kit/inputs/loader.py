@@ -26,6 +26,8 @@ _BATCH_BYTES = 2**28
 
 
 class BadExample(UserError):
+    """One example cannot be read or used."""
+
     def __init__(self, example_id: str, message: str) -> None:
         super().__init__(message)
         self.example_id = example_id
@@ -34,12 +36,14 @@ class BadExample(UserError):
 @dataclass(frozen=True)
 class Loaded:
     example: Example
-    """As the source gave it, with its `id`."""
+    """The example as the source gave it, with its `id`."""
     arrays: Arrays
     """Its numeric fields after the transforms."""
 
 
 class Loader:
+    """Reads and transforms examples with the given `specs`. With `keep_examples`, the originals come along."""
+
     def __init__(self, source: Source, chain: Chain, specs: dict[str, tf.TensorSpec], keep_examples: bool) -> None:
         self.source, self._specs, self._keep_examples = source, specs, keep_examples
         self._transform = host_function(chain.apply, specs) if chain.changes() else None
@@ -53,14 +57,14 @@ class Loader:
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, number: int) -> Loaded:
-        return self._cache[number] if self._cache else self._load(number)
+    def __getitem__(self, index: int) -> Loaded:
+        return self._cache[index] if self._cache else self._load(index)
 
     def cache_within(self, budget: float) -> None:
         """Loads everything, if that takes at most `budget` bytes. It finds any bad file before training."""
         if self.source.block > 1:
             return
-        samples = [_bytes(self._load(number)) for number in spread(len(self), _SAMPLES)]
+        samples = [_bytes(self._load(index)) for index in spread(len(self), _SAMPLES)]
         if np.mean(samples) * len(self) > budget:
             return
         cache, total = [], 0
@@ -81,13 +85,13 @@ class Loader:
         }
 
     def batches(self, size: int, bad: dict[int, str] | None = None) -> Iterator[dict[int, Loaded]]:
-        """Each example once, by number. Only equal shapes share a batch."""
+        """Yields every example once, in batches of equal shapes. Given `bad`, notes unreadable ones there."""
         rows = enumerate(self._cache) if self._cache else readable(self._load, range(len(self)), bad)
         waiting: dict[Any, dict[int, Loaded]] = {}
         held = 0
-        for number, row in rows:
+        for index, row in rows:
             shapes = tuple(array.shape for array in row.arrays.values())
-            waiting.setdefault(shapes, {})[number] = row
+            waiting.setdefault(shapes, {})[index] = row
             held += _bytes(row)
             if len(waiting[shapes]) == size or held > _BATCH_BYTES:
                 batch = waiting.pop(shapes if len(waiting[shapes]) == size else next(iter(waiting)))
@@ -95,15 +99,15 @@ class Loader:
                 yield batch
         yield from waiting.values()
 
-    def _load(self, number: int) -> Loaded:
+    def _load(self, index: int) -> Loaded:
         try:
-            example = {"id": self.source.ids[number], **self.source.read(number)}
+            example = {"id": self.source.ids[index], **self.source.read(index)}
             arrays = {name: self._checked(example, name) for name in self._specs}
         except files.StorageFailure as error:
             self.failure = error
             raise
         except UserError as error:
-            self.failure = BadExample(self.source.ids[number], str(error))
+            self.failure = BadExample(self.source.ids[index], str(error))
             raise self.failure from None
         size = arrays["image"].shape[:2] if "image" in arrays else (0, 0)
         if self._transform and self._chain.changes(size):
@@ -152,14 +156,14 @@ def readable(read: Callable[[int], T], indices: Iterable[int], bad: dict[int, st
 
 
 def transformed_specs(function: Callable[..., Any], specs: dict[str, tf.TensorSpec]) -> dict[str, tf.TensorSpec]:
-    """What is known of the fields that `function` makes of an example."""
+    """Returns the types and shapes of the fields that `function` makes of an example."""
     with tf.Graph().as_default():
         example = function({name: tf.compat.v1.placeholder(spec.dtype, spec.shape) for name, spec in specs.items()})
         return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in example.items()}
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """`map` on all cores, in order, and only a little ahead of the reader.
+    """Maps a function over items on all cores, in order, and only a little ahead of the reader.
 
     Quick calls are mostly Python, which threads only slow down. So it starts none while calls prove quick.
     """

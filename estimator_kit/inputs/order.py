@@ -8,13 +8,13 @@ WINDOW_BLOCKS = 64
 
 
 def examples_at(positions: np.ndarray, count: int, seed: int, block: int = 1) -> np.ndarray:
-    """The number of the example at each position. Every run of `count` positions is one epoch."""
-    epochs, places = np.divmod(positions, count)
-    numbers = np.empty_like(places)
+    """Returns the index of the example at each position. Every run of `count` positions is one epoch."""
+    epochs, in_epoch = np.divmod(positions, count)
+    indices = np.empty_like(in_epoch)
     for epoch in np.unique(epochs):
         chosen = epochs == epoch
-        numbers[chosen] = _permutation(count, seed, int(epoch), block)[places[chosen]]
-    return numbers
+        indices[chosen] = _permutation(count, seed, int(epoch), block)[in_epoch[chosen]]
+    return indices
 
 
 @functools.lru_cache(maxsize=4)

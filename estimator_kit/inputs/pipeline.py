@@ -21,8 +21,8 @@ from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
 from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors, fold_in
 
-SEED, INDEX, REPLICA = "example_seed", "example_number", "replica"
-"""Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
+SEED, INDEX, REPLICA = "example_seed", "example_index", "replica"
+"""Fields that the pipeline adds. In evaluation a row whose index is -1 is padding."""
 _PATIENCE_SECONDS = 600.0
 
 
@@ -45,10 +45,10 @@ class Stream:
         return self.batch_size * self.accumulate // self.replicas
 
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each delivered example's place within a step, and its replica: [local replicas * rows] twice."""
-        places = np.arange(self.batch_size * self.accumulate).reshape(self.accumulate, self.replicas, -1)
+        """Returns each delivered example's position within a step, and its replica: [local replicas * rows] twice."""
+        in_step = np.arange(self.batch_size * self.accumulate).reshape(self.accumulate, self.replicas, -1)
         local = np.arange(self.replicas).reshape(self.pipelines, -1)[self.pipeline]
-        return places.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
+        return in_step.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
 
 
 class ReadAhead:
@@ -81,23 +81,23 @@ class ReadAhead:
 
 
 def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAhead | None = None) -> tf.data.Dataset:
-    """An endless dataset of one batch for each local replica in turn."""
+    """Returns an endless dataset with one batch for each local replica in turn."""
     specs = {name: spec for name, spec in loader.specs.items() if name != INPUT_SIZES}
     offsets, replicas = stream.offsets()
     # Python is entered once for a replica's whole batch, unless the examples differ in shape or may be empty.
     group = stream.rows if all(spec.shape.num_elements() for spec in specs.values()) else 1
 
     def read(positions: np.ndarray) -> list[np.ndarray]:
-        numbers = examples_at(positions, len(loader), stream.seed, loader.source.block)
+        indices = examples_at(positions, len(loader), stream.seed, loader.source.block)
         step = int(positions[0]) // (stream.batch_size * stream.accumulate)
         with ahead.reading(step, group, len(offsets)) if ahead else contextlib.nullcontext():
-            arrays = files.retried(lambda: loader.stack(loader[number] for number in numbers))()
+            arrays = files.retried(lambda: loader.stack(loader[index] for index in indices))()
         return [arrays[name] for name in specs]
 
     def fetch(count: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         step, part = count // (len(offsets) // group), count % (len(offsets) // group)
-        places, replica = (tf.gather(each.reshape(-1, group), part) for each in (offsets, replicas))
-        positions = step * stream.batch_size * stream.accumulate + places
+        in_step, replica = (tf.gather(each.reshape(-1, group), part) for each in (offsets, replicas))
+        positions = step * stream.batch_size * stream.accumulate + in_step
         values = tf.numpy_function(read, [positions], [spec.dtype for spec in specs.values()], stateful=False)
         rows = {
             name: tf.ensure_shape(value, [group, *specs[name].shape])
@@ -124,7 +124,7 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
 
 
 def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
-    """Well-mixed int32 values, by rounds of multiplying and folding the high bits down."""
+    """Hashes positions to int32, by rounds of multiplying and folding the high bits down."""
     mixed = positions + (seed << 32)
     for factor in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
         mixed *= factor
@@ -133,7 +133,7 @@ def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
 
 
 def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data.Dataset:
-    """Every example once. A TPU needs a known number of full batches: `padded_to`."""
+    """Returns every example once. `padded_to` pads to that many full batches, as a TPU needs."""
     padded = bool(padded_to)
 
     def generate() -> Iterator[Arrays]:

@@ -31,22 +31,24 @@ class Lazy(Sequence[Any]):
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, number: Any) -> Any:
-        return self._item(range(self._length)[number])
+    def __getitem__(self, index: Any) -> Any:
+        return self._item(range(self._length)[index])
 
 
 @dataclass(frozen=True)
 class Source:
-    """Examples that can be read by their number, from several threads at once."""
+    """The examples of one split, which can be read by their index, from several threads at once."""
 
     ids: Sequence[str]
+    """A stable name for each example. A hold-out hashes them, and `predict` writes them."""
     read: Callable[[int], Example]
+    """Returns the example at an index, the same every time: a dict of arrays, numbers and text."""
     files: Sequence[str] = ()
     """The files that the examples come from. A resumed run is refused if they have changed."""
     block: int = 1
     """How many neighbouring examples are cheapest to read together. Above 1, the source is always streamed."""
     originals: Sequence[str] = ()
-    """The file of each example's image, if it is that file as it stands."""
+    """The file of each example's image, if the image is that whole file. `convert` then copies its bytes."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,13 +61,14 @@ class Source:
         """Reads a few evenly spread examples."""
         return [self.read(index) for index in spread(len(self), _SAMPLES)]
 
-    def take(self, numbers: Sequence[int]) -> "Source":
-        chosen = np.asarray(numbers, np.int32)
+    def take(self, indices: Sequence[int]) -> "Source":
+        """Returns a source of the examples at these indices."""
+        chosen = np.asarray(indices, np.int32)
         return replace(
             self,
-            ids=Lazy(len(chosen), lambda place: self.ids[chosen[place]]),
-            read=lambda place: self.read(chosen[place]),
-            originals=self.originals and Lazy(len(chosen), lambda place: self.originals[chosen[place]]),
+            ids=Lazy(len(chosen), lambda position: self.ids[chosen[position]]),
+            read=lambda position: self.read(chosen[position]),
+            originals=self.originals and Lazy(len(chosen), lambda position: self.originals[chosen[position]]),
         )
 
 
@@ -83,7 +86,7 @@ class Field(BaseModel):
 
 
 class Facts(BaseModel):
-    """What preparing the data found out. It is saved with the run, and with each export."""
+    """What is known of a data set once it has been listed. It is saved with the run, and with each export."""
 
     model_config = ConfigDict(frozen=True)
     labels: list[str] = []
@@ -118,7 +121,7 @@ def is_float(value: Any) -> bool:
 
 
 def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> dict[str, Field]:
-    """The numeric fields of some examples. Images are float32; other fields, float32 or int32."""
+    """Infers the types and shapes of the numeric fields. Images are float32; other fields, float32 or int32."""
     fields = {}
     for name, value in samples[0].items():
         if isinstance(value, str | bytes) or np.asarray(value).dtype.kind not in "biuf":
@@ -135,7 +138,7 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
 
 
 def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
-    """Digests of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
+    """Hashes each split's ids, sample examples, file sizes and contents, but not paths or dates, so data may move.
 
     Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
     """

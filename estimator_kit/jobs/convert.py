@@ -51,15 +51,15 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
 
 
 def _write_split(source: Source, stem: str) -> None:
-    def encode(number: int) -> bytes:
+    def encode(index: int) -> bytes:
         return records.encode(
-            {"id": source.ids[number], **source.read(number)}, source.originals[number] if source.originals else None
+            {"id": source.ids[index], **source.read(index)}, source.originals[index] if source.originals else None
         )
 
     parts = np.array_split(np.random.RandomState(0).permutation(len(source)), -(-len(source) // _SHARD_EXAMPLES))
     with terminal.Meter(os.path.basename(stem), len(source)).shown() as meter:
         encoded = meter.counting(in_threads(encode, np.concatenate(parts)))
-        for shard, numbers in enumerate(parts):
+        for shard, indices in enumerate(parts):
             with tf.io.TFRecordWriter(f"{stem}-{shard:05}-of-{len(parts):05}") as writer:
-                for _ in numbers:
+                for _ in indices:
                     writer.write(next(encoded))

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from estimator_kit.compat import tf
 from estimator_kit.networks.scope import Scope
-from estimator_kit.transforms.base import Tensors
 
 _GATHERED, _OFFSET = "everyone/", "everyone_first"
 
 
-def all_gather(scope: Scope, outputs: Tensors) -> Tensors:
+def all_gather(scope: Scope, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """Returns `outputs` plus their values on all replicas, for `GlobalBatch.of`. With one replica it adds nothing."""
     replicas = scope.run.replicas
     if replicas.count == 1:
@@ -27,7 +26,7 @@ class GlobalBatch(NamedTuple):
     """The indices of this replica's examples in `rows`: [batch]."""
 
     @classmethod
-    def of(cls, outputs: Tensors, name: str) -> "GlobalBatch":
+    def of(cls, outputs: dict[str, tf.Tensor], name: str) -> "GlobalBatch":
         """Picks the output `name` from the result of `all_gather`."""
         local = outputs[name]
         return cls(outputs.get(_GATHERED + name, local), outputs.get(_OFFSET, 0) + tf.range(tf.shape(local)[0]))

@@ -144,6 +144,7 @@ class Meter:
         started, done_at_start = self._first = self._first or (now, done)
         if done > done_at_start:
             seconds_each = (now - started) / (done - done_at_start)
-            status += f"  {examples_each / seconds_each:,.0f} examples/s  {duration(seconds_each * (self._total - done))} left"
+            left = duration(seconds_each * (self._total - done))
+            status += f"  {examples_each / seconds_each:,.0f} examples/s  {left} left"
         self._bar.update(self._task, completed=done, description=status)
         return status

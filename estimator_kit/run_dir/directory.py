@@ -33,7 +33,7 @@ Folder = str | os.PathLike[str]
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint that the user asked for."""
+    """One checkpoint. `name` is its step, or `average`."""
 
     name: str
     step: int

@@ -51,7 +51,7 @@ def _taken(folder: str) -> UserError:
 
 @contextlib.contextmanager
 def _system_lock(folder: str) -> Iterator[Callable[[], None]]:
-    """The operating system releases it when the process ends, however it ends."""
+    """Holds a `flock`, which the operating system releases when the process ends, however it ends."""
     try:
         os.makedirs(folder, exist_ok=True)
         descriptor = os.open(os.path.join(folder, LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o666)
@@ -72,7 +72,7 @@ def _system_lock(folder: str) -> Iterator[Callable[[], None]]:
 
 @contextlib.contextmanager
 def _lease(folder: str) -> Iterator[Callable[[], None]]:
-    """A file that its holder keeps rewriting. It has expired if it stays the same, so clocks need not agree."""
+    """Holds a lease: a file that its owner keeps rewriting. One that stops changing has expired, by any clock."""
     path, owner = os.path.join(folder, LOCK_FILE), f"{socket.gethostname()} {uuid.uuid4().hex}"
 
     @files.retried

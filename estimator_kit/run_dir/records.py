@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class CheckpointInfo:
-    """The note beside a checkpoint's files."""
+    """What the `.json` note beside a checkpoint holds."""
 
     step: int
     scheduled: bool = False
@@ -41,7 +41,7 @@ class Monitor:
     higher_is_better: bool
 
     def signed_value(self, record: EvalRecord) -> float:
-        """The metric, signed so that more is better."""
+        """Returns the metric, signed so that more is better. NaN is the worst."""
         value = record.metrics[self.name]
         return -math.inf if math.isnan(value) else value if self.higher_is_better else -value
 

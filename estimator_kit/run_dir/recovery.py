@@ -15,7 +15,7 @@ _ABANDONED_SECONDS = 600
 
 
 def find_resume_step(run: RunDir) -> tuple[int | None, dict[int, str]]:
-    """The newest whole checkpoint, or None for a new run; and what is wrong with the newer ones."""
+    """Returns the newest intact checkpoint's step, or None for a new run, and what is wrong with newer ones."""
     damaged = {}
     for step, paths in sorted(run.checkpoints.paths().items(), reverse=True):
         if not paths[0].endswith(".index"):

@@ -51,7 +51,7 @@ def opened(prefix: str) -> Iterator[Any]:
 
 
 def read(prefix: str, without_training_state: bool = False) -> Iterator[tuple[str, np.ndarray]]:
-    """Every tensor; the reader checks each against its checksum."""
+    """Yields every (name, tensor). The reader verifies their checksums."""
     with opened(prefix) as reader:
         for name in sorted(reader.get_variable_to_shape_map()):
             if not (without_training_state and name.startswith(TRAINING_STATE)):
@@ -83,7 +83,7 @@ def _first_problem(prefix: str) -> str | None:
 
 @files.retried
 def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
-    """The network's weights by name, each from its moving average if it has one."""
+    """Reads the network's weights by name, each from its moving average if it has one."""
     with opened(prefix) as reader:
         names = reader.get_variable_to_shape_map()
         return {
@@ -94,7 +94,7 @@ def evaluated_weights(prefix: str) -> dict[str, np.ndarray]:
 
 
 def weights_for(variables: dict[str, tf.Variable], prefix: str, without: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
-    """`evaluated_weights`, less names that start as in `without`, if they are exactly this network's."""
+    """Reads the values of these variables. Refuses a checkpoint with others, unless their prefix is in `without`."""
     values = {name: value for name, value in evaluated_weights(prefix).items() if not name.startswith(without)}
     shapes = [{name: tuple(each.shape) for name, each in side.items()} for side in (variables, values)]
     if differing := [name for name in shapes[0] | shapes[1] if shapes[0].get(name) != shapes[1].get(name)]:
