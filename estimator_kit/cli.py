@@ -33,6 +33,14 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
+class _VerbParser(argparse_flags.ArgumentParser):
+    """Parses one verb's flags. One that is not given is left out, so that the function's default applies."""
+
+    def __init__(self, **options: Any) -> None:
+        epilog = None if options["inherited_absl_flags"] is None else _ABSL_HELP
+        super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, epilog=epilog, **options)
+
+
 def _flag(name: str, metavar: str, help: str, **options: Any) -> Flag:
     return {"name": name, "metavar": metavar, "help": help, "action": _Once} | options
 
@@ -113,19 +121,10 @@ def _parser() -> argparse.ArgumentParser:
     description = "Trains models from one YAML file, on tf.estimator."
     parser = argparse.ArgumentParser("estimator-kit", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=estimator_kit.__version__)
-    verbs = parser.add_subparsers(
-        dest="verb", required=True, metavar="VERB", parser_class=argparse_flags.ArgumentParser
-    )
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB", parser_class=_VerbParser)
     for verb, (summary, verb_flags) in _VERBS.items():
-        # `run` leaves --flagfile and --verbosity to its script.
-        absl: Any = (
-            {"inherited_absl_flags": None}
-            if verb == "run"
-            else {"inherited_absl_flags": inherited, "epilog": _ABSL_HELP}
-        )
-        subparser = verbs.add_parser(
-            verb, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False, **absl
-        )
+        absl_flags = None if verb == "run" else inherited  # `run` leaves --flagfile and --verbosity to its script
+        subparser = verbs.add_parser(verb, help=summary, description=summary, inherited_absl_flags=absl_flags)
         for flag in map(dict, [*verb_flags, _JSON, _VERBOSE]):
             subparser.add_argument(flag.pop("name"), **flag)
     return parser
@@ -204,8 +203,8 @@ def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None
         problem = f"\n{error}"
     if user_flags.unparsed:
         raise UserError(
-            f"unrecognized arguments: {' '.join(user_flags.unparsed)}. They are neither in this verb's --help "
-            f"nor absl flags of the code that the config imports.{problem}"
+            f"unrecognized or invalid arguments: {' '.join(user_flags.unparsed)}. A verb takes the flags in its "
+            f"--help, and the absl flags of the code that the config imports.{problem}"
         )
 
 

@@ -234,6 +234,5 @@ def _axes(name: str, rank: int, from_pytorch: bool) -> Shape:
 
 
 def _nearest(name: str, source: StoredWeights) -> str:
-    return listing(
-        f"{near} {list(source.shapes[near])}" for near in difflib.get_close_matches(name, source.shapes, 2, 0.3)
-    )
+    nearest = difflib.get_close_matches(name, source.shapes, 2, 0.3)
+    return listing(f"{each} {list(source.shapes[each])}" for each in nearest)

@@ -73,12 +73,8 @@ class Options(BaseModel):
             return value
         if not isinstance(value, dict):
             raise invalid([((), f"expected keys and values, got {value!r}.")])
-        given = {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
-        given |= {
-            name: each
-            for name in cls.model_fields
-            if (each := cls._with_default_class(name, given.get(name))) is not None
-        }
+        given = value | {name: cls._with_default_class(name, value.get(name)) for name in cls.model_fields}
+        given = {key: item for key, item in given.items() if item is not None or key not in cls.model_fields}
         problems = cls._resolve_exclusive(given, getattr(value, "ranks", {}))
         try:
             options = handler(given)

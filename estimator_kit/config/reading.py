@@ -99,8 +99,7 @@ def _merge(base: Any, override: Any, rank: int) -> Any:
     if not isinstance(override, Layered):
         return override
     if isinstance(base, str) and "class" not in override:
-        name, base = base, Layered(override.origin)
-        base.put("class", name, override.origin)
+        base = _naming_class(base, override.origin)
     if not isinstance(base, Layered) or override.get("class", base.get("class")) != base.get(
         "class", override.get("class")
     ):
@@ -119,21 +118,21 @@ def _set(settings: Any, path: list[str], value: Any, origin: str, rank: int) -> 
     if isinstance(settings, list):
         if not key.isdecimal() or int(key) >= len(settings):
             raise UserError(f"{origin}: '{key}' is not an index in a list of {len(settings)}, counted from 0.")
-        return [
-            _set(item, rest, value, origin, rank) if index == int(key) else item for index, item in enumerate(settings)
-        ]
+        index = int(key)
+        return [*settings[:index], _set(settings[index], rest, value, origin, rank), *settings[index + 1 :]]
     if key == "class" and not rest:
-        override = Layered(origin)
-        override.put(key, value, origin)
-        return _merge(settings, override, rank)
+        return _merge(settings, _naming_class(value, origin), rank)
     merged = _merge(settings, Layered(origin), rank)
-    merged.put(
-        key,
-        _set(merged.get(key), rest, value, origin, rank),
-        origin if not rest else merged.origins.get(key, origin),
-        rank,
-    )
+    key_origin = merged.origins.get(key, origin) if rest else origin
+    merged.put(key, _set(merged.get(key), rest, value, origin, rank), key_origin, rank)
     return merged
+
+
+def _naming_class(name: Any, origin: str) -> Layered:
+    """Returns the mapping `{class: name}`."""
+    mapping = Layered(origin)
+    mapping.put("class", name, origin)
+    return mapping
 
 
 def _plain(value: Any) -> Any:

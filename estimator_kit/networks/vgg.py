@@ -42,7 +42,6 @@ class VGG(Encoder):
         x = tf.nn.max_pool2d(x, 2, 2, "SAME")
         x, outputs = tf.reshape(x, [-1, x.shape[1:].num_elements()]), {}
         for name in ("fc6", "pre_logits"):
-            x = outputs[name] = tf.nn.relu(
-                batch_norm(scope / name / "norm", dense(scope / name, x, self.dense_units, None))
-            )
+            x = dense(scope / name, x, self.dense_units, None)
+            x = outputs[name] = tf.nn.relu(batch_norm(scope / name / "norm", x))
         return outputs

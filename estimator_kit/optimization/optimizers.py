@@ -132,9 +132,8 @@ class LAMB(Adam):
             direction += self.weight_decay * weight
             weight_norm, step_norm = tf.norm(weight), tf.norm(direction)
             rate *= tf.where((weight_norm > 0) & (step_norm > 0), weight_norm / step_norm, 1.0)
-        return tf.group(
-            assign(update.slots[0], mean), assign(update.slots[1], square), _subtract(update.variable, rate * direction)
-        )
+        step = _subtract(update.variable, rate * direction)
+        return tf.group(assign(update.slots[0], mean), assign(update.slots[1], square), step)
 
 
 def assign(variable: tf.Variable, value: tf.Tensor) -> tf.Operation:

@@ -83,9 +83,8 @@ def _find_prefix(path: str) -> str:
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
     if files.is_folder(path):
         indexes = [name.removesuffix(".index") for name in files.names_in(path) if name.endswith(".index")]
-        prefix = tf.train.latest_checkpoint(literal(path)) or (
-            os.path.join(path, indexes[0]) if len(indexes) == 1 else path
-        )
+        only = os.path.join(path, indexes[0]) if len(indexes) == 1 else path
+        prefix = tf.train.latest_checkpoint(literal(path)) or only
     if files.is_folder(prefix) or not (files.exists(f"{prefix}.index") or files.exists(prefix)):
         raise UserError(
             f"There are no weights at {path}. Give a checkpoint's prefix or folder, a run directory, a Hub module, "
@@ -99,13 +98,11 @@ def _checkpoint(prefix: str, description: str = "") -> StoredWeights:
     with tensors.opened(prefix) as reader:
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         original = variable_names(reader) if OBJECT_GRAPH in shapes else {}
-    keys = {
-        key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): key
-        + tensors.MOVING_AVERAGE * (key + tensors.MOVING_AVERAGE in shapes)
-        for key in sorted(shapes)
-        if dtypes[key] != tf.string and not key.endswith(tensors.MOVING_AVERAGE)
-    }
-    keys = {path: key for path, key in keys.items() if not _TRAINING_STATE.fullmatch(path)}
+    keys = {}
+    for key in sorted(shapes):
+        path, average = key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"), key + tensors.MOVING_AVERAGE
+        if not (dtypes[key] == tf.string or key.endswith(tensors.MOVING_AVERAGE) or _TRAINING_STATE.fullmatch(path)):
+            keys[path] = average if average in shapes else key
     run = RunDir(os.path.dirname(prefix).removesuffix(f"/{AVERAGED}"))
     described = run.manifest() if run.exists() else {}
     if description and files.exists(description):
@@ -193,10 +190,8 @@ def _is_absent(repository: str, revision: str, name: str, error: Exception) -> b
     def marker() -> Any:  # the client keeps one of its own only if the answer has a header that mirrors leave out
         return hub.cached_assets_path("estimator_kit", repository, revision) / f"{name}.absent"
 
-    responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
-    if isinstance(error, hub.errors.EntryNotFoundError) and 404 in [
-        getattr(each, "status_code", 0) for each in responses
-    ]:
+    statuses = [getattr(getattr(each, "response", None), "status_code", 0) for each in (error, error.__cause__)]
+    if isinstance(error, hub.errors.EntryNotFoundError) and 404 in statuses:
         with contextlib.suppress(OSError):  # the cache may be read-only
             marker().touch()
         return True

@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 Curve = Mapping[int, float]
-_COLOURS = {"training": "#9aa5b1", "evaluation": "#1769aa"}
+_STYLES: dict[str, Any] = {"training": {"color": "#9aa5b1"}, "evaluation": {"color": "#1769aa", "marker": "."}}
 
 
 def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay_steps: Sequence[int]) -> str:
@@ -25,13 +26,7 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], best_step: int | None, decay
             axes = figure.add_subplot(rows, columns, position, title=title, xlabel="step", sharex=first)
             axes.spines[["top", "right"]].set_visible(False)
             for name, curve in curves.items():
-                axes.plot(
-                    list(curve),
-                    list(curve.values()),
-                    ".-" if name == "evaluation" else "-",
-                    color=_COLOURS[name],
-                    label=name,
-                )
+                axes.plot(list(curve), list(curve.values()), label=name, **_STYLES[name])
             for step in decay_steps:
                 axes.axvline(step, color="#d9822b", linestyle=":", label="plateau decay")
             if best_step is not None:

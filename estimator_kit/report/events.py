@@ -32,9 +32,8 @@ class Events:
         for section in sections:
             if isinstance(section, Gallery) and section.pictures:
                 sheet = drawing.sheet([pixels for _, pixels in section.pictures], columns=4)
-                image = tf1.Summary.Image(
-                    height=len(sheet), width=len(sheet[0]), encoded_image_string=encode_png(sheet)
-                )
+                height, width, _ = sheet.shape
+                image = tf1.Summary.Image(height=height, width=width, encoded_image_string=encode_png(sheet))
                 tag = section.title.partition(" (")[0]
                 self._writer.add_summary(tf1.Summary(value=[tf1.Summary.Value(tag=tag, image=image)]), step)
 

@@ -30,17 +30,15 @@ _MAX_METRICS = 5
 
 def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
     """Saves a checkpoint's tables and pictures for the page, which another process may write."""
-    plain = [
-        {
-            "title": each.title,
-            "pictures": [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in each.pictures],
-        }
-        if isinstance(each, Gallery)
-        else vars(each)
-        for each in sections
-    ]
-    if plain:
-        files.retried(files.write_json)(run / f"details/{step}.json", plain)
+    if sections:
+        files.retried(files.write_json)(run / f"details/{step}.json", list(map(_as_json, sections)))
+
+
+def _as_json(section: Section) -> dict[str, Any]:
+    if not isinstance(section, Gallery):
+        return vars(section)
+    pictures = [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in section.pictures]
+    return {"title": section.title, "pictures": pictures}
 
 
 @files.retried
@@ -58,10 +56,8 @@ def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: S
     if panels := _panels(run, monitor):
         parts += ["<h2>Curves</h2>", charts.draw(panels, best.step if best else None, [decay.step for decay in decays])]
     if decays:
-        parts += [
-            "<h2>Plateau decay</h2>",
-            _table(["step", "multiplier", "reason"], [(each.step, each.multiplier, each.reason) for each in decays]),
-        ]
+        rows = [(each.step, each.multiplier, each.reason) for each in decays]
+        parts += ["<h2>Plateau decay</h2>", _table(["step", "multiplier", "reason"], rows)]
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
     if report := files.read_mapping(run / "warm_start.json"):
@@ -76,16 +72,15 @@ def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: S
 
 def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:
     records, logged = run.eval_records(), read_scalars(run.path)
-    names = dict.fromkeys(
-        ["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)]
-    )
+    overall = [name for record in records[:1] for name in record.metrics if "/" not in name]
+    names = list(dict.fromkeys(["loss", monitor.name, *overall]))[:_MAX_METRICS]
     panels: dict[str, dict[str, charts.Curve]] = {}
-    for name in [*list(names)[:_MAX_METRICS], "learning_rate"]:
+    for name in [*names, "learning_rate"]:
         scored = {record.step: record.metrics[name] for record in records if name in record.metrics}
-        panels[name] = {
-            kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve
-        }
-    return {name: curves for name, curves in panels.items() if curves}
+        for kind, curve in [("training", logged.get(name)), ("evaluation", scored)]:
+            if curve:
+                panels.setdefault(name, {})[kind] = curve
+    return panels
 
 
 def _section(section: dict[str, Any], step: int) -> str:

@@ -103,13 +103,10 @@ class Cluster:
             deadlines = dict.fromkeys(peers or self.trainers, time.monotonic() + START_SECONDS)
             while not stopped.wait(1):
                 deadlines |= {peer: time.monotonic() + timeout for peer in deadlines if _is_reachable(peer)}
-                lost = [
-                    f"The task at {peer} is gone" for peer, deadline in deadlines.items() if time.monotonic() > deadline
-                ]
+                lost = [peer for peer, deadline in deadlines.items() if time.monotonic() > deadline]
                 if (lost or broken()) and not (stopped.wait(1) or finished()):
-                    log.error(
-                        "%s. Restart all tasks to resume.", lost[0] if lost else "The connection to another task broke"
-                    )
+                    problem = f"The task at {lost[0]} is gone" if lost else "The connection to another task broke"
+                    log.error("%s. Restart all tasks to resume.", problem)
                     logging.shutdown()
                     os._exit(1)
 

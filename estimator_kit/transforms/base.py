@@ -97,13 +97,9 @@ class Chain:
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         for position, transform in enumerate(self.transforms):
-            transform_seed, parts = fold_in(seed, position), _unstack(example)
-            if parts:
-                example = _stack(
-                    [transform.augment(part, fold_in(transform_seed, index)) for index, part in enumerate(parts)]
-                )
-            else:
-                example = transform.augment(example, transform_seed)
+            child_seed, parts = fold_in(seed, position), _unstack(example)
+            parts = [transform.augment(part, fold_in(child_seed, index)) for index, part in enumerate(parts)]
+            example = _stack(parts) if parts else transform.augment(example, child_seed)
         return example
 
     def apply(self, example: Tensors) -> Tensors:

@@ -69,9 +69,8 @@ class RandomGrey(Transform):
         return self.probability == 1
 
     def _grey(self, example: Tensors, wanted: tf.Tensor | bool) -> Tensors:
-        return example | {
-            "image": tf.where(wanted, tf.reduce_mean(example["image"], -1, keepdims=True), example["image"])
-        }
+        grey = tf.reduce_mean(example["image"], -1, keepdims=True)
+        return example | {"image": tf.where(wanted, grey, example["image"])}
 
 
 @register
@@ -84,9 +83,8 @@ class DepthChannels(Transform):
         grey = tf.reduce_mean(example["image"], -1)
         rows = tf.cast(tf.shape(grey)[0], tf.float32)
         depth = (tf.range(rows)[:, None] + 1) / rows * tf.ones_like(grey)
-        return example | {
-            "image": tf.ensure_shape(tf.stack([grey, 255 * depth, grey * depth], -1), example["image"].shape)
-        }
+        channels = tf.stack([grey, 255 * depth, grey * depth], -1)
+        return example | {"image": tf.ensure_shape(channels, example["image"].shape)}
 
 
 @register

@@ -49,10 +49,8 @@ class Patches(Transform):
 
     def _cut(self, example: Tensors, offsets: tf.Tensor) -> Tensors:
         image = example["image"]
-        cell = [
-            side // self.per_side
-            for side in (tf.unstack(size_of(image)) if None in image.shape[:2] else image.shape[:2])
-        ]
+        sides = tf.unstack(size_of(image)) if None in image.shape[:2] else image.shape[:2]
+        cell = [side // self.per_side for side in sides]
         if isinstance(cell[0], int) and min(cell) <= self.jitter:
             raise UserError(
                 f"data.transforms: Patches' jitter of {self.jitter} leaves nothing of cells of {cell} pixels."
@@ -78,7 +76,8 @@ class Views(Transform):
         return self.augment(example, tf.zeros(2, tf.int64))
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        views = [Chain(self.transforms).augment(example, fold_in(seed, index))["image"] for index in range(self.count)]
+        chain = Chain(self.transforms)
+        views = [chain.augment(example, fold_in(seed, index))["image"] for index in range(self.count)]
         return example | {"image": tf.stack(views)}
 
     def unstacked(self, earlier: list[Transform]) -> list[Transform]:
