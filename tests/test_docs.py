@@ -1,6 +1,7 @@
 """The docs' commands and code run, their YAML fits the schema, and their links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -102,3 +103,8 @@ def test_every_link_has_its_file_and_heading():
 def test_every_verb_is_documented():
     table = (ROOT / "docs/configuration.md").read_text()
     assert not [verb for verb in cli._VERBS if f"\n| `{verb} " not in table]
+
+
+def test_the_api_page_is_up_to_date():
+    written = runpy.run_path(str(ROOT / "docs/make_api_page.py"))["page"]()
+    assert written == (ROOT / "docs/api.md").read_text(), "run python docs/make_api_page.py"

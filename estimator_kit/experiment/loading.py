@@ -1,4 +1,4 @@
-"""From files and `--set` to a checked `Config`, or to one error that lists every mistake."""
+"""Loads a `Config` from files and `--set`. All its mistakes are reported in one error."""
 
 from pydantic import ValidationError
 
@@ -23,10 +23,12 @@ def load_config(source: ConfigSource, overrides: Overrides = (), name: str = "co
         for details in error.errors():
             key = ".".join(str(part) for part in details["loc"] if part != "[key]")
             problems.append(f"{settings.origin_of(details['loc'])}: {key}: {details['msg']}")
-    raise_all(f"The config has {len(problems)} mistakes:" if problems[1:] else "The config has a mistake:", problems)
+    raise_all(
+        f"The config has {len(problems)} mistakes:" if len(problems) > 1 else "The config has a mistake:", problems
+    )
     return config
 
 
 def config_text(config: Config) -> str:
-    """The resolved config, as a file that gives the same config again."""
+    """Returns a config as YAML, with all defaults filled in."""
     return yaml_text.dump(config.plain(brief=True))

@@ -23,10 +23,7 @@ from estimator_kit.run_dir.directory import Folder, RunDir, check_format
 
 
 class Predictor:
-    """A model that stays loaded: `Predictor(model_dir)` or `Predictor(module=folder)`.
-
-    Each of `model_dir`, `checkpoint` and `module` may be a list, whose predictions are then averaged.
-    """
+    """A model that stays loaded, to predict from Python: `Predictor(model_dir)` or `Predictor(module=folder)`."""
 
     def __init__(
         self,
@@ -36,6 +33,7 @@ class Predictor:
         *,
         module: Folder | Sequence[Folder] = (),
     ) -> None:
+        """Loads a run's checkpoint or an exported module. Given lists, it averages their predictions."""
         members = [_load_run(run, which, overrides) for run in several(model_dir) for which in several(checkpoint)]
         members += [_load_module(absolute(os.fspath(folder)), overrides) for folder in several(module)]
         if not members:

@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def average(model_dir: Folder, checkpoints: Sequence[str | int] = (), *, last: int | None = None) -> Result:
-    """Averages the named checkpoints, the `last` few, or all. `evaluate` and `export` then take `average`."""
+    """Averages the weights of the named `checkpoints`, of the `last` few, or of all that the run has kept.
+
+    `evaluate`, `export` and `predict` then accept "average" as their checkpoint.
+    """
     run = RunDir(model_dir)
     run.manifest()
     trained = [step for step in run.checkpoints.steps() if step]  # step 0 is a warm start's, and untrained

@@ -28,7 +28,19 @@ def evaluate(
     watch: bool = False,
     timeout: float | None = None,
 ) -> Result:
-    """Scores one checkpoint, which changes nothing in the run. With `watch`, follows the run until it is done."""
+    """Scores one checkpoint, which changes nothing in the run; or runs the evaluator job.
+
+    Args:
+        model_dir: The run directory.
+        checkpoint: "best", "latest", "average" or a step.
+        overrides: Changes to the run's saved config, as in `train`.
+        split: The split to score; by default `evaluation.split`.
+        watch: Scores every scheduled checkpoint as it appears, until training is done.
+        timeout: With `watch`, how many seconds to wait for the next checkpoint.
+
+    Returns:
+        The `Result` of the checkpoint; with `watch`, of the run.
+    """
     run = RunDir(model_dir)
     if watch:
         if split or checkpoint != "best":

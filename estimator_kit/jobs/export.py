@@ -12,7 +12,10 @@ from estimator_kit.training.manager import Result
 def export(
     model_dir: Folder, checkpoint: str | int = "best", overrides: Overrides = (), *, output: Folder | None = None
 ) -> Result:
-    """Writes a checkpoint as a TF-Hub module: to `output`, or to `export/hub/STEP` in the run."""
+    """Writes a checkpoint as a TF-Hub module: to `output`, or to `export/hub/STEP` in the run.
+
+    The other arguments are those of `evaluate`. The `Result` names the module's folder as `export`.
+    """
     run = RunDir(model_dir)
     chosen = run.pin(checkpoint)
     folder = absolute(os.fspath(output)).rstrip("/") if output else None

@@ -37,10 +37,18 @@ def train(
     dry_run: bool = False,
     profile: bool = False,
 ) -> Result:
-    """Trains, evaluates and exports, and returns the best checkpoint. Called again, it resumes.
+    """Trains, evaluates and exports. Called again with the same directory, it resumes.
 
-    `config` is the path of a YAML file, or a dict with the same keys. `overrides` is a list of `key=value` strings,
-    or a dict from dotted keys to values. `model_dir` defaults to `runs/<config name>`.
+    Args:
+        config: The path of a YAML file, or a dict with the same keys.
+        model_dir: The run directory; by default `runs/<config name>`, or `runs/run` for a dict.
+        overrides: A list of `key=value` strings, as for `--set`, or a dict from dotted keys to values.
+        fresh: Moves an existing run aside, and starts again.
+        dry_run: Trains two steps, evaluates and exports, in a temporary folder.
+        profile: Records a profile of a few steps for TensorBoard.
+
+    Returns:
+        The `Result` of the best checkpoint, or of the last if nothing is evaluated.
     """
     if dry_run:
         overrides, model_dir = [*as_overrides(overrides), *_DRY_RUN], tempfile.mkdtemp(prefix="estimator-kit-dry-run-")

@@ -1,1 +1,1 @@
-"""Model classes. One base turns each into Estimator's `model_fn`."""
+"""The base class of models, and one folder for each task. `estimator/specs.py` turns a model into a `model_fn`."""

@@ -23,7 +23,9 @@ class Accepts:
     """Which settings of the `data` section a model can use. A config with others is refused."""
 
     class_weights: bool = False
+    """Whether its losses read `facts.class_weights`."""
     normalized_pixels: bool = True
+    """Whether the `Normalize` transform may come before it."""
     stacks: tuple[str | None, ...] | None = (None,)
     """The transforms whose stack of images it takes, with None for a single image. None accepts anything."""
 

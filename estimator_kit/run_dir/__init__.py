@@ -1,1 +1,1 @@
-"""What a run keeps on disk, and the decisions that follow from its records."""
+"""The run directory: checkpoints, evaluation records, the lock, and recovery after a kill."""
