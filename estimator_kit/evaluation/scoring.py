@@ -108,12 +108,10 @@ class Scorer:
         group_size: int,
         extra_metrics: Sequence[Metric] = (),
     ) -> None:
-        self._model, self._inverse_transform, self._example_at, self._group_size = (
-            model,
-            inverse_transform,
-            example_at,
-            group_size,
-        )
+        self._model = model
+        self._inverse_transform = inverse_transform
+        self._example_at = example_at
+        self._group_size = group_size
         self.metrics, self._samples = [*model.metrics(), *extra_metrics], Samples(model.facts.labels)
         self._sums: dict[str, float] = defaultdict(float)
         self._outputs: dict[int, Arrays] = {}

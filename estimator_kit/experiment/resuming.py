@@ -49,11 +49,9 @@ def _config_changes(experiment: Experiment) -> dict[str, str]:
     run, saved, current = experiment.run, saved_settings(experiment.run), experiment.config.plain(brief=True)
     with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
         saved = Config.model_validate(saved).plain(brief=True)
-    old, new, candidates = (
-        flattened(read_layers(run.config_file)[0], "/"),
-        flattened(current, "/"),
-        relocation_of(run).candidates,
-    )
+    old = flattened(read_layers(run.config_file)[0], "/")
+    new = flattened(current, "/")
+    candidates = relocation_of(run).candidates
     moved = {key for key, path in old.items() if isinstance(path, str) and new.get(key) in candidates(path)}
     return {key: text for key, text in resume.config_changes(saved, current).items() if key not in moved}
 

@@ -122,10 +122,8 @@ class Trainer:
             warm_starter=self._warm_starter,
             new_scorer=lambda: backend.evaluator.new_scorer(split, self.run.checkpoints.prefix),
         )
-        tpu_name, pauses = (
-            runtime.tpu.name if runtime.use_tpu else None,
-            (intervals.save_steps, intervals.evaluate_steps),
-        )
+        tpu_name = runtime.tpu.name if runtime.use_tpu else None
+        pauses = (intervals.save_steps, intervals.evaluate_steps)
         placement = Placement(self._strategy, tpu_name, pauses, config.checkpoint.keep)
         self._hook = self._training_hook()
         hooks = [*(each.build() for each in config.hooks), self._hook, *hooks]
@@ -140,11 +138,9 @@ class Trainer:
 
     def train(self, built: Built) -> None:
         """Runs Estimator's training loop, alone or as one worker of a cluster."""
-        cluster, spec, timeout = (
-            self.experiment.cluster,
-            built.train_spec,
-            self.experiment.config.runtime.peer_timeout_seconds,
-        )
+        cluster = self.experiment.cluster
+        spec = built.train_spec
+        timeout = self.experiment.config.runtime.peer_timeout_seconds
         try:
             if self._strategy != "multi_worker":
                 built.estimator.train(spec.input_fn, list(spec.hooks), max_steps=spec.max_steps)

@@ -18,12 +18,10 @@ class Serving:
     """Traces the model once; `load` then gives it any checkpoint's weights. For eager mode."""
 
     def __init__(self, model: Model, datasets: Datasets) -> None:
-        self.model, self._spec, self._datasets, self._weights = (
-            model,
-            model.export_spec(),
-            datasets,
-            Weights(restored=True),
-        )
+        self.model = model
+        self._spec = model.export_spec()
+        self._datasets = datasets
+        self._weights = Weights(restored=True)
         self.chain = datasets.chain.unstacked() if self._spec.single_images else datasets.chain
         self._trackables = datasets.trackables()
         traced = {fields: self._trace(fields, training=False) for fields in dict.fromkeys(model.signatures().values())}
