@@ -10,38 +10,41 @@ __version__ = "0.3.0"
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Estimator needs Keras 2, whoever imports TensorFlow next
 
 _VERBS = (
-    *("init", "train", "evaluate", "export", "predict", "average"),
-    *("inspect", "analyze", "convert", "launch", "run", "schema"),
+    "init",
+    "evaluate",
+    "export",
+    "predict",
+    "average",
+    "inspect",
+    "analyze",
+    "convert",
+    "launch",
+    "run",
+    "schema",
 )
-_MODULES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
-    "build": "jobs.train",
-    "resolve_config": "jobs.config",
-    "list_classes": "jobs.listing",
-    "Predictor": "experiment.predictor",
-    "check_conformance": "jobs.conformance",
-    "Result": "training.manager",
-    "register": "registry",
-    "UserError": "errors",
-    "Model": "model_fns.base",
-    "Accepts": "model_fns.base",
-    "ExportSpec": "model_fns.base",
-    "Loss": "optimization.loss",
-    "Metric": "metrics.base",
-    "MeanOverExamples": "metrics.base",
-    "Table": "metrics.base",
-    "Gallery": "metrics.base",
-    "call_keras": "networks.keras_models",
-    "Encoder": "networks.encoder",
-    "Data": "inputs.base",
-    "HoldoutData": "inputs.holdout",
-    "Prepared": "inputs.base",
-    "Source": "inputs.source",
-    "read_image": "inputs.formats.images",
-    "decode_image": "inputs.formats.images",
-    "Location": "config.options",
-    "Transform": "transforms.base",
+_PUBLIC = {f"jobs.{verb}": [verb] for verb in _VERBS} | {
+    "jobs.train": ["train", "build"],
+    "jobs.config": ["resolve_config"],
+    "jobs.listing": ["list_classes"],
+    "jobs.conformance": ["check_conformance"],
+    "experiment.predictor": ["Predictor"],
+    "training.manager": ["Result"],
+    "registry": ["register"],
+    "errors": ["UserError"],
+    "model_fns.base": ["Model", "Accepts", "ExportSpec"],
+    "optimization.loss": ["Loss"],
+    "metrics.base": ["Metric", "MeanOverExamples", "Table", "Gallery"],
+    "networks.keras_models": ["call_keras"],
+    "networks.encoder": ["Encoder"],
+    "inputs.base": ["Data", "Prepared"],
+    "inputs.holdout": ["HoldoutData"],
+    "inputs.source": ["Source"],
+    "inputs.formats.images": ["read_image", "decode_image"],
+    "config.options": ["Location"],
+    "transforms.base": ["Transform"],
 }
-"""The module that defines each public name. It is imported on first use."""
+"""The public names, by the module that defines them. A module is imported when one of its names is first used."""
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULES)
 
 

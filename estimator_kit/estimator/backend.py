@@ -125,23 +125,20 @@ class Backend:
         config = strategy.run_config(
             self.runtime, literal(model_dir), placement, settings.seed, **self.run_config(placement)
         )
-        common = {
-            "config": config,
-            "warm_start_from": settings.warm_starter and settings.warm_starter.estimator_settings,
-        }
+        warm_start = settings.warm_starter and settings.warm_starter.estimator_settings
         if not on_tpu:
-            return tf.estimator.Estimator(
-                model_fn, params={"batch_size": settings.batch_size} | self.params(), **common
-            )
+            params = {"batch_size": settings.batch_size} | self.params()
+            return tf.estimator.Estimator(model_fn, config=config, params=params, warm_start_from=warm_start)
         return tf1.estimator.tpu.TPUEstimator(
             model_fn,
+            config=config,
             params=self.params(),
             use_tpu=placement.tpu_name is not None,
             train_batch_size=settings.timeline.examples_per_step,
             eval_batch_size=self.datasets.eval_batch_size,
             predict_batch_size=self.datasets.eval_batch_size,
             export_to_tpu=False,
-            **common,
+            warm_start_from=warm_start,
         )
 
     def build_training_graph(self, recipe: Recipe | None = None) -> tf.Graph:
@@ -149,9 +146,8 @@ class Backend:
         estimator = self.estimator(tempfile.gettempdir(), Placement(), recipe)
         with tf.Graph().as_default() as graph:
             tf1.train.create_global_step()
-            estimator.model_fn(
-                *first_batch(estimator, self.train_input()), tf.estimator.ModeKeys.TRAIN, estimator.config
-            )
+            features, labels = first_batch(estimator, self.train_input())
+            estimator.model_fn(features, labels, tf.estimator.ModeKeys.TRAIN, estimator.config)
         return graph
 
     def preload(self, splits: Sequence[str]) -> None:

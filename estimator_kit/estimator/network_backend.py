@@ -55,9 +55,8 @@ class NetworkBackend(Backend):
     def load(self, model: Model, checkpoint: Checkpoint) -> LoadedModel:
         serving = Serving(model, self.datasets)
         serving.load(checkpoint.prefix)
-        return LoadedModel(
-            model, self.data, checkpoint.step, self.datasets.eval_batch_size, serving.signatures, serving
-        )
+        batch_size = self.datasets.eval_batch_size
+        return LoadedModel(model, self.data, checkpoint.step, batch_size, serving.signatures, serving)
 
     @cached_property
     def _writer(self) -> ModuleWriter:

@@ -89,9 +89,8 @@ class FunctionBackend(Backend):
         if not isinstance(model, ModelFn):
             yield "data.class", f"{model.name} needs listed examples; input functions go with ModelFn."
             return
-        for key in filter(
-            is_set, (*cls.unused_sections, "runtime.precision", "runtime.sync_batch_norm", "runtime.xla")
-        ):
+        decided = (*cls.unused_sections, "runtime.precision", "runtime.sync_batch_norm", "runtime.xla")
+        for key in filter(is_set, decided):
             yield key, "cannot take effect: the model's own model_fn decides how it trains."
         if not model.serving_input_fn and is_set("export.checkpoint") in ("latest", "every"):
             yield "export.checkpoint", "cannot take effect without model.serving_input_fn."
@@ -102,10 +101,7 @@ class FunctionBackend(Backend):
                 yield key, "cannot take effect: the input functions make the batches."
             is_passed = "params" in inspect.signature(functions[TRAIN]).parameters and "batch_size" not in model.params
             if is_set("batch_size") and not is_passed:
-                yield (
-                    "batch_size",
-                    "cannot take effect unless data.train takes params, and model.params does not set it.",
-                )
+                yield "batch_size", "cannot take effect unless data.train takes params, and model.params lacks it."
 
     @classmethod
     def facts(cls, data: Data, find: Callable[[], Facts]) -> Facts:

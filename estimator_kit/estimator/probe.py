@@ -103,10 +103,8 @@ def code_digest(config: Options, functions: list[Any]) -> str:
     """Hashes the kit's version and the Python files beside the user's code, to tell whether old scores need a check."""
     named = {inspect.getmodule(each) for each in (*own_classes(config), *functions)}
     folders = {Path(path).parent for each in named if (path := getattr(each, "__file__", None))}
-    paths = {
-        Path(path) for each in list(sys.modules.values()) if (path := getattr(each, "__dict__", {}).get("__file__"))
-    }
-    contents = sorted({files.digest(str(path)) for path in paths if path.parent in folders and path.is_file()})
+    loaded = {Path(getattr(each, "__dict__", {}).get("__file__") or "") for each in list(sys.modules.values())}
+    contents = sorted({files.digest(str(path)) for path in loaded if path.parent in folders and path.is_file()})
     return hashlib.sha256(repr([estimator_kit.__version__, contents]).encode()).hexdigest()[:32]
 
 
@@ -148,9 +146,7 @@ def _agree(left: list[float], right: list[float], tolerance: float = _TOLERANCE)
 
 
 def _named(kind: str, outputs: Any) -> Tensors:
-    return (
-        {f"{kind} '{name}'": each for name, each in outputs.items()} if isinstance(outputs, dict) else {kind: outputs}
-    )
+    return {f"{kind} '{key}'": each for key, each in outputs.items()} if isinstance(outputs, dict) else {kind: outputs}
 
 
 def _described(tensor: Any) -> str | None:

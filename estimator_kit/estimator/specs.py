@@ -36,11 +36,8 @@ def _training(model: Model, batch: Tensors, recipe: Recipe, for_tpu: bool, tpu: 
     with compiled:
         step = TrainStep(model, batch, recipe, replicas, static_shapes=for_tpu or recipe.xla)
     if for_tpu:
-        return step.saved, {
-            "loss": step.loss,
-            "train_op": step.op,
-            "host_call": _summaries(step, recipe.summary_dir, recipe.log_steps),
-        }
+        host_call = _summaries(step, recipe.summary_dir, recipe.log_steps)
+        return step.saved, {"loss": step.loss, "train_op": step.op, "host_call": host_call}
     loss = step.loss / replicas.count  # Estimator adds up the replicas' losses
     return step.saved, {"loss": loss, "train_op": step.op}
 

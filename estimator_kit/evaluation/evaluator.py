@@ -74,6 +74,5 @@ class _ScoredRun:
     def _over(self, loader: Loader) -> Iterator[tuple[Row, Row]]:
         inference = self.evaluator.inference(self.prefix(), loader.specs)
         for batch, rows in inference.over(loader, self.evaluator.datasets.eval_batch_size):
-            yield from zip(
-                (each.example for each in batch.values()), self.evaluator.inverse_transform(rows), strict=True
-            )
+            examples = (each.example for each in batch.values())
+            yield from zip(examples, self.evaluator.inverse_transform(rows), strict=True)

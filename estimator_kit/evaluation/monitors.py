@@ -44,10 +44,5 @@ def find_monitors(evaluation: Evaluation, plateau: Plateau | None, metrics: dict
         return Monitor(name, known.get(name, bool(_HIGHER.search(name))))
 
     best = monitor("evaluation.monitor", evaluation.monitor)
-    return Monitors(
-        best,
-        monitor("learning_rate.plateau.monitor", (plateau and plateau.monitor) or best.name),
-        monitor(
-            "evaluation.early_stop.monitor", (evaluation.early_stop and evaluation.early_stop.monitor) or best.name
-        ),
-    )
+    rules = {"learning_rate.plateau.monitor": plateau, "evaluation.early_stop.monitor": evaluation.early_stop}
+    return Monitors(best, *(monitor(key, (rule and rule.monitor) or best.name) for key, rule in rules.items()))

@@ -29,21 +29,14 @@ class Scores(NamedTuple):
 
 def rows_to_score(model: Model, outputs: Any, batch: Tensors, with_losses: bool = True) -> Tensors:
     """Collects the tensors that a `Scorer` needs of a batch, each [batch, ...]."""
-    rows = {
-        INDEX: batch[INDEX],
-        INPUT_SIZES: batch[INPUT_SIZES],
-        **_prefixed(_PREDICTION, model.predictions(outputs)),
-    }
+    rows = {name: batch[name] for name in (INDEX, INPUT_SIZES)} | _prefixed(_PREDICTION, model.predictions(outputs))
     if not with_losses:
         return rows
     if model.compares_examples:
         model.losses(outputs, read := _Watched(batch))
         named = outputs if isinstance(outputs, dict) else {"": outputs}
-        return (
-            rows
-            | _prefixed(_OUTPUT, named)
-            | {_FIELD + name: batch[name] for name in sorted(read.names | (batch.keys() & model.targets))}
-        )
+        fields = {name: batch[name] for name in sorted(read.names | (batch.keys() & model.targets))}
+        return rows | _prefixed(_OUTPUT, named) | _prefixed(_FIELD, fields)
     return rows | _loss_rows(model, outputs, batch)
 
 
@@ -85,13 +78,10 @@ class InverseTransform:
 
     def __call__(self, rows: Arrays) -> Iterator[Row]:
         predictions = _with_prefix(_PREDICTION, rows)
-        for row, frames in enumerate(rows[INPUT_SIZES]):
-            yield {
-                name: self._undo({"picture": values[row], INPUT_SIZES: frames})
-                if name in self._pictures
-                else values[row]
-                for name, values in predictions.items()
-            }
+        for row, sizes in enumerate(rows[INPUT_SIZES]):
+            found = {name: values[row] for name, values in predictions.items()}
+            pictures = [name for name in self._pictures if name in found]
+            yield found | {name: self._undo({"picture": found[name], INPUT_SIZES: sizes}) for name in pictures}
 
 
 class Scorer:
@@ -108,10 +98,8 @@ class Scorer:
         group_size: int,
         extra_metrics: Sequence[Metric] = (),
     ) -> None:
-        self._model = model
-        self._inverse_transform = inverse_transform
-        self._example_at = example_at
-        self._group_size = group_size
+        self._model, self._inverse_transform = model, inverse_transform
+        self._example_at, self._group_size = example_at, group_size
         self.metrics, self._samples = [*model.metrics(), *extra_metrics], Samples(model.facts.labels)
         self._sums: dict[str, float] = defaultdict(float)
         self._outputs: dict[int, Arrays] = {}
@@ -170,9 +158,8 @@ class Scorer:
         sums: dict[str, float] = defaultdict(float)
         for start in range(0, len(outputs), self._group_size):
             group = outputs[start : start + self._group_size]
-            self._add_losses(
-                self._group_losses({name: np.stack([each[name] for each in group]) for name in specs}), sums
-            )
+            batch = {name: np.stack([each[name] for each in group]) for name in specs}
+            self._add_losses(self._group_losses(batch), sums)
         return sums
 
 

@@ -71,16 +71,11 @@ class Experiment:
         note, limit = self.run.checkpoints.note(checkpoint.step), self.datasets.eval_limit
         size = len(self.datasets.prepare().splits.get(split, ()))
         capped = bool(limit and (limit < size or not size))
-        return EvalRecord(
-            checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped
-        ), details
+        record = EvalRecord(checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped)
+        return record, details
 
     def export(
-        self,
-        checkpoint: Checkpoint,
-        folder: str | None = None,
-        prunable: bool = False,
-        metrics: dict[str, float] | None = None,
+        self, checkpoint: Checkpoint, folder: str = "", prunable: bool = False, metrics: dict[str, float] | None = None
     ) -> str:
         """Writes a checkpoint as a module, and returns its folder. An evaluator job may delete a `prunable` one."""
         folder, model = folder or self.run.export_folder(checkpoint.name), self.model_for(checkpoint, metrics)
@@ -95,9 +90,8 @@ class Experiment:
         def score() -> dict[str, float]:
             if record := checkpoint.name != AVERAGED and self.run.record(checkpoint.step):
                 return record.metrics
-            return (
-                self.evaluate(checkpoint)[0].metrics if self.config.evaluation.split in self.model.facts.counts else {}
-            )
+            can_score = self.config.evaluation.split in self.model.facts.counts
+            return self.evaluate(checkpoint)[0].metrics if can_score else {}
 
         return self.model.model_copy(update=self.model.export_spec().options_for(lambda: metrics or score()))
 
@@ -145,9 +139,8 @@ def resolve(config: Config, run: RunDir, fresh: bool = False) -> Experiment:
     studied = manifest["facts"].get("studied", {})
     facts = backend_class(config.model, config.data).facts(config.data, lambda: find_facts(config, prepare(), studied))
     keeps_precision = has_begun and saved_settings(run)["runtime"]["precision"] == config.runtime.precision
-    return _assemble(
-        config, run, facts, prepare, manifest["precision"] if keeps_precision else config.runtime.precision
-    )
+    precision = manifest["precision"] if keeps_precision else config.runtime.precision
+    return _assemble(config, run, facts, prepare, precision)
 
 
 def reopen(run: RunDir, overrides: Overrides = (), checkpoint: Checkpoint | None = None) -> Experiment:
@@ -155,10 +148,8 @@ def reopen(run: RunDir, overrides: Overrides = (), checkpoint: Checkpoint | None
 
     With a `checkpoint`, the settings that `analyze` found for it apply, unless they are overridden.
     """
-    overrides, manifest = (
-        [*(run.tuning(checkpoint.name) if checkpoint else ()), *as_overrides(overrides)],
-        run.manifest(),
-    )
+    manifest = run.manifest()
+    overrides = [*(run.tuning(checkpoint.name) if checkpoint else ()), *as_overrides(overrides)]
 
     def open_with(overrides: list[str]) -> Experiment:
         config = load_config(saved_settings(run), overrides, run.config_file)

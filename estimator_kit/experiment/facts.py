@@ -1,5 +1,6 @@
 """Finds the facts of a config's data, and checks that data and model fit each other."""
 
+import itertools
 import math
 from typing import Any
 
@@ -21,10 +22,8 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
     """Collects the facts of the data. `studied` is what `Model.study` returned when the run began, if it has."""
     if TRAIN not in data.splits:
         raise UserError(f"data: {config.data.name} has no split called 'train', only {listing(data.splits)}.")
-    raise_all(
-        "The data is incomplete:",
-        [f"The split '{name}' is empty." for name, source in data.splits.items() if not len(source)],
-    )
+    empty = [f"The split '{name}' is empty." for name, source in data.splits.items() if not len(source)]
+    raise_all("The data is incomplete:", empty)
     warm_start = config.checkpoint.warm_start
     weights = [each.checkpoint_path for each in warm_start.all()] if warm_start else []
     facts = Facts(
@@ -47,10 +46,8 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
     if not type(config.data).__module__.startswith("estimator_kit."):  # the kit's own keep one type to a field
         fields |= _floats_among_integers(fields, [each.map(model.encode) for each in data.splits.values()])
     unusable = [each for each in config.data.transforms if each.needs not in fields]
-    raise_all(
-        "data.transforms:",
-        [f"{each.name} works on '{each.needs}', which the model's examples lack." for each in unusable],
-    )
+    problems = [f"{each.name} works on '{each.needs}', which the model's examples lack." for each in unusable]
+    raise_all("data.transforms:", problems)
     return facts.model_copy(update={"fields": fields})
 
 
@@ -74,10 +71,7 @@ def find_chain(config: Config, facts: Facts) -> Chain:
 
 def _with_size(transforms: list[Transform], facts: Facts) -> list[Transform]:
     """Adds a transform that gives training images the typical size, if the others leave it open."""
-    end = next(
-        (position for position, each in enumerate(transforms) if each.stacks and not isinstance(each, Views)), None
-    )
-    chain = Chain(transforms[:end])
+    chain = Chain(list(itertools.takewhile(lambda each: not each.stacks or isinstance(each, Views), transforms)))
     specs = transformed_specs(lambda example: chain.augment(example, tf.zeros(2, tf.int64)), facts.specs())
     if specs["image"].shape.is_fully_defined():
         return transforms

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from estimator_kit import files
@@ -138,8 +138,7 @@ class Trainer:
 
     def train(self, built: Built) -> None:
         """Runs Estimator's training loop, alone or as one worker of a cluster."""
-        cluster = self.experiment.cluster
-        spec = built.train_spec
+        cluster, spec = self.experiment.cluster, built.train_spec
         timeout = self.experiment.config.runtime.peer_timeout_seconds
         try:
             if self._strategy != "multi_worker":
@@ -169,14 +168,12 @@ class Trainer:
             score_step_0=config.evaluation.at_start,
             has_evaluator_job=experiment.evaluation_mode == "external",
         )
-        settings, log_steps = config.plain(brief=True), experiment.intervals.log_steps
+        progress = partial(Progress, run.path, experiment.timeline, config.plain(brief=True), plan.intervals.log_steps)
         callbacks = Callbacks(
             make_graph=lambda: experiment.backend.graph_class(several_workers=self._strategy == "multi_worker"),
             begin=self._begin,
             input_error=experiment.datasets.read_ahead.error_after,
-            start_progress=lambda step: Progress(
-                run.path, experiment.timeline, settings, log_steps, step, self._cleanup
-            ),
+            start_progress=lambda step: progress(step, self._cleanup),
             evaluate=self.score_pending,
             decide=lambda: self.checkpoints.decide(),
             prune=lambda: self.checkpoints.prune(),
@@ -194,20 +191,14 @@ class Trainer:
         self.save_config()
         self._cleanup.enter_context(experiment.cluster.announced())
         where = "" if self._strategy == "single" else f" ({self._strategy})"
-        counts = [f"{count:,} in '{split}'" for split, count in facts.counts.items() if count]
-        data = (f" Examples: {listing(counts)}." if counts else "") + (
-            f" Classes: {listing(facts.labels, 10)}." if facts.labels else ""
-        )
-        log.info(
-            "Training %s%s for %s steps.%s",
-            experiment.backend.describe(),
-            where,
-            f"{experiment.timeline.total_steps:,}",
-            data,
-        )
-        log.info(
-            "Run directory: %s%s", self.run.path, "" if self._step is None else f" (resuming at step {self._step})"
-        )
+        parts = [f"Training {experiment.backend.describe()}{where} for {experiment.timeline.total_steps:,} steps."]
+        if counts := [f"{count:,} in '{split}'" for split, count in facts.counts.items() if count]:
+            parts.append(f"Examples: {listing(counts)}.")
+        if facts.labels:
+            parts.append(f"Classes: {listing(facts.labels, 10)}.")
+        log.info("%s", " ".join(parts))
+        resuming = "" if self._step is None else f" (resuming at step {self._step})"
+        log.info("Run directory: %s%s", self.run.path, resuming)
         if self._warm_starter and self._warm_starter.plan:
             files.write_json(self.run / "warm_start.json", report := self._warm_starter.plan.report())
             log.info("%s", warm_starts.describe(report))

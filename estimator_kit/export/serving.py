@@ -18,9 +18,7 @@ class Serving:
     """Traces the model once; `load` then gives it any checkpoint's weights. For eager mode."""
 
     def __init__(self, model: Model, datasets: Datasets) -> None:
-        self.model = model
-        self._spec = model.export_spec()
-        self._datasets = datasets
+        self.model, self._spec, self._datasets = model, model.export_spec(), datasets
         self._weights = Weights(restored=True)
         self.chain = datasets.chain.unstacked() if self._spec.single_images else datasets.chain
         self._trackables = datasets.trackables()
@@ -84,14 +82,13 @@ class Serving:
             move_towards(self._weights.variables[name], statistic.value, 1 - statistic.momentum)
         for name in model.pictures if chain.changes() else ():
             rows = {"picture": predictions[name], INPUT_SIZES: batch[INPUT_SIZES]}
-            predictions[name] = _each(lambda row: {"whole": chain.undo(row["picture"], row[INPUT_SIZES])}, rows)[
-                "whole"
-            ]
+            undone = _each(lambda row: {"picture": chain.undo(row["picture"], row[INPUT_SIZES])}, rows)
+            predictions[name] = undone["picture"]
         return self._spec.outputs(predictions)
 
 
 def _each(function: Callable[[Tensors], Tensors], batch: Tensors) -> Tensors:
-    specs = transformed_specs(
-        function, {name: tf.TensorSpec(rows.shape[1:], rows.dtype) for name, rows in batch.items()}
-    )
+    """Applies a function of one example to each example of a batch."""
+    given = {name: tf.TensorSpec(rows.shape[1:], rows.dtype) for name, rows in batch.items()}
+    specs = transformed_specs(function, given)
     return tf.map_fn(tf.autograph.experimental.do_not_convert(function), batch, fn_output_signature=specs)

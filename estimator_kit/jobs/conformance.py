@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estimator_kit.compat import tf
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import KitError, listing, raise_all
 from estimator_kit.jobs.evaluate import evaluate
@@ -19,6 +20,7 @@ from estimator_kit.training.manager import Result
 log = logging.getLogger(__name__)
 
 CHECKS = ("export", "resume", "batch_size", "mirrored", "tpu_estimator", "bfloat16")
+_RUNTIMES = {"mirrored": "runtime.replicas=2", "tpu_estimator": "runtime={strategy: tpu, use_tpu: false}"}
 _TWO_STEPS = [
     *("batch_size=4", "train_steps=2", "checkpoint.save_steps=1", "evaluation={every_steps: 2, mode: inline}"),
     *("optimizer={class: SGD}", "learning_rate={base: 1e-3, warmup_steps: 0, schedule: Constant}"),
@@ -30,8 +32,8 @@ def check_conformance(config: ConfigSource, overrides: Overrides = (), *, checks
     """Trains a config for two steps in several ways, and raises a `UserError` that lists what differs.
 
     The checks: `export` answers as the checkpoint does; `resume` is exact; the evaluation's `batch_size` changes no
-    metric; and `mirrored`, `tpu_estimator` and `bfloat16` make the same update as one device in float32. All run on
-    the CPU, in a temporary folder. Use `overrides` to make the data and the network small.
+    metric; and `mirrored`, `tpu_estimator` and `bfloat16` make the same update as one device in float32. They need
+    only a CPU, and write to a temporary folder. Use `overrides` to make the data and the network small.
     """
     problems = []
     with tempfile.TemporaryDirectory() as folder:
@@ -42,7 +44,7 @@ def check_conformance(config: ConfigSource, overrides: Overrides = (), *, checks
             except KitError as error:
                 problems.append(f"{name}: {error}")
     raise_all("The conformance suite failed:", problems)
-    log.info("Passed: %s.", listing(checks, len(checks)))
+    log.info("The conformance suite has passed.")
 
 
 class Suite:
@@ -60,20 +62,16 @@ class Suite:
                 for steps in (1, 2):
                     resumed = self._train("resumed", f"train_steps={steps}", "evaluation.mode=none")
                 left, right = (dict(tensors.read(_prefix(each))) for each in (self.reference, resumed))
-                _require_none(
-                    "differ after a resume", [each for each in left if not np.array_equal(left[each], right[each])]
-                )
+                _require_none("differ", [each for each in left if not np.array_equal(left[each], right[each])])
             case "batch_size":
                 self._require_metrics(
-                    evaluate(self.reference.model_dir or "", overrides=["evaluation.batch_size=3"]), 1e-5
+                    evaluate(self.reference.model_dir or "", "best", ["evaluation.batch_size=3"]), 1e-5
                 )
+            case "mirrored" if len(tf.config.list_physical_devices("GPU")) == 1:
+                log.warning("The check 'mirrored' is skipped with one GPU. To run it, set CUDA_VISIBLE_DEVICES=''.")
             case "mirrored" | "tpu_estimator":
-                result = self._train(
-                    name, "runtime.replicas=2" if name == "mirrored" else "runtime={strategy: tpu, use_tpu: false}"
-                )
-                _require_none(
-                    "get another update", [each for each, error in self.update_errors(result).items() if error > 0.05]
-                )
+                errors = self.update_errors(result := self._train(name, _RUNTIMES[name]))
+                _require_none("get another update", [each for each, error in errors.items() if error > 0.05])
                 self._require_metrics(result, 1e-3, ["loss"])
             case "bfloat16":  # rounding flips ReLUs and maxima, so single variables may be far off
                 errors = self.update_errors(self._train(name, "runtime.precision=bfloat16"))

@@ -52,9 +52,8 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
 
 def _write_split(source: Source, stem: str) -> None:
     def encode(index: int) -> bytes:
-        return records.encode(
-            {"id": source.ids[index], **source.read(index)}, source.originals[index] if source.originals else None
-        )
+        original = source.originals[index] if source.originals else None
+        return records.encode({"id": source.ids[index], **source.read(index)}, original)
 
     parts = np.array_split(np.random.RandomState(0).permutation(len(source)), -(-len(source) // _SHARD_EXAMPLES))
     with terminal.Meter(os.path.basename(stem), len(source)).shown() as meter:

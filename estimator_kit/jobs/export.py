@@ -18,5 +18,5 @@ def export(
     """
     run = RunDir(model_dir)
     chosen = run.pin(checkpoint)
-    folder = absolute(os.fspath(output)).rstrip("/") if output else None
+    folder = absolute(os.fspath(output)).rstrip("/") if output else ""
     return Result(chosen.step, export=reopen(run, overrides, chosen).export(chosen, folder))

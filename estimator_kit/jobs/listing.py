@@ -39,17 +39,14 @@ def list_classes(
     Returns:
         The classes that match.
     """
-    full_schema, listing = schema(config, imports=imports), Listing()
+    full_schema, listing, names = schema(config, imports=imports), Listing(), list(registry.KINDS)
     for kind in registry.KINDS:
         for class_name, section in reference.classes(full_schema, kind).items():
+            names.append(class_name)
             if name is None or name.casefold() in (kind, class_name.casefold()):
                 options = [each._asdict() for each in reference.options(full_schema, section)]
                 listing.setdefault(kind, {})[class_name] = {"description": section["description"], "options": options}
     if not listing:
-        names = [
-            *registry.KINDS,
-            *(class_name for kind in registry.KINDS for class_name in reference.classes(full_schema, kind)),
-        ]
         raise UserError(f"There is no kind or class '{name}'. {suggest(name or '', names)}")
     return listing
 

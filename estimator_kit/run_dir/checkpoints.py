@@ -26,9 +26,8 @@ class Checkpoints:
     def paths(self) -> dict[int, list[str]]:
         """Returns the files of each step, complete or not: the index first and the note last."""
         found: dict[int, list[str]] = {}
-        for name in sorted(
-            files.names_in(self._folder), key=lambda name: name.endswith("json") - name.endswith("index")
-        ):
+        names = files.names_in(self._folder)
+        for name in sorted(names, key=lambda name: (not name.endswith("index"), name.endswith("json"))):
             if match := re.fullmatch(FILE, name):
                 found.setdefault(int(match[1]), []).append(os.path.join(self._folder, name))
         return found

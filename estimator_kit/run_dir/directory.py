@@ -117,9 +117,8 @@ class RunDir:
 
     def eval_records(self) -> list[EvalRecord]:
         """Returns the scheduled evaluations, oldest first. Each file is read once."""
-        self._records = {
-            path: self._records.get(path) or _read_record(path) for path in self.steps_in("evals").values()
-        }
+        paths = self.steps_in("evals").values()
+        self._records = {path: self._records.get(path) or _read_record(path) for path in paths}
         return list(self._records.values())
 
     def record(self, step: int) -> EvalRecord | None:

@@ -41,7 +41,7 @@ class Placement:
 
 def choose_strategy(runtime: Runtime, cluster: Cluster) -> str:
     """Resolves `runtime.strategy`, from `TF_CONFIG` and this machine's devices alone."""
-    if cluster.trainers[1:]:
+    if len(cluster.trainers) > 1:
         if runtime.strategy not in ("auto", "multi_worker") or runtime.replicas:
             raise UserError(
                 "TF_CONFIG names several trainers: set runtime.strategy to auto or multi_worker, "

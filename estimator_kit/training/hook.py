@@ -148,9 +148,8 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
         chiefs = [self._decisions.rate_multiplier, bool(self._decisions.stop), is_late] if self._is_chief else [0, 0, 0]
         signal = self._signals.pending or 0
         error = self._callbacks.input_error(self._step) if self._step < self._plan.total_steps else None
-        multiplier, stop, save, signalled, failed = self._graph.sum_over_workers(
-            session, [*chiefs, signal, bool(error)]
-        )
+        own = [*chiefs, signal, bool(error)]
+        multiplier, stop, save, signalled, failed = self._graph.sum_over_workers(session, own)
         if signalled or (failed and not stop):
             self._save(session, scheduled=False)
             self._graph.sum_over_workers(session, [0])  # no worker leaves before the chief has saved

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections import defaultdict
+from statistics import fmean
 from typing import Any
 
 from estimator_kit.config.layered import flattened
@@ -36,19 +37,14 @@ class Progress:
     def update(self, step: int, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
             self._recent[name].append(value)
-        values = {
-            name: sum(seen) / len(seen) if name.startswith("loss") else seen[-1] for name, seen in self._recent.items()
-        }
+        values = {name: fmean(seen) if name.startswith("loss") else seen[-1] for name, seen in self._recent.items()}
         brief = f"loss {terminal.number(values['loss'])}"
         if "learning_rate" in values:
             brief += f"  rate {values['learning_rate']:.3g}"
         status = self._meter.advance_to(step, brief, self._timeline.examples_per_step)
         if is_due(self._log_steps, self._step, step) or step >= self._timeline.total_steps:
-            rest = [
-                f"{name.removeprefix('loss/')} {terminal.number(value)}"
-                for name, value in values.items()
-                if name not in ("loss", "learning_rate")
-            ]
+            others = {name: value for name, value in values.items() if name not in ("loss", "learning_rate")}
+            rest = [f"{name.removeprefix('loss/')} {terminal.number(value)}" for name, value in others.items()]
             more = f"  ({', '.join(rest)})" if rest else ""
             log.info("Step %d/%d  %s%s", step, self._timeline.total_steps, status, more, extra=terminal.ON_THE_BAR)
             self._events.scalars(step, values)

@@ -72,9 +72,8 @@ def refresh_scores(run: RunDir, monitors: Monitors, evaluate: Callable[[Checkpoi
     new, _ = evaluate(run.checkpoint(old.step))
     monitors.require_in(new.metrics)
     names = monitors.names
-    if has_scores(run, names) and all(
-        math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names
-    ):
+    agree = (math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names)
+    if has_scores(run, names) and all(agree):
         run.write_record(dataclasses.replace(old, metrics=new.metrics | {name: old.metrics[name] for name in names}))
         return
     run.mark_done(False)

@@ -17,11 +17,7 @@ def retained(
 ) -> set[int]:
     """Returns the steps to keep, of checkpoints that are given oldest first."""
     steps = [checkpoint.step for checkpoint in checkpoints]
-    kept = {
-        *steps[-rule.keep :],
-        *sorted(unscored)[-rule.max_unscored :],
-        *(step for step in steps if step == best_step),
-    }
+    kept = {*steps[-rule.keep :], *sorted(unscored)[-rule.max_unscored :]} | (set(steps) & {best_step})
     if hours := rule.keep_every_hours:
         kept |= {*{each.saved_at // (3600 * hours): each.step for each in reversed(checkpoints)}.values()}
     return kept
