@@ -106,10 +106,10 @@ class CheckpointManager:
         retention.prune(self._run, self._retention_rule, self._monitor)
 
     def export_while_training(self, step: int) -> None:
-        """Exports a checkpoint that was just scored if the config asks for it, and deletes older such exports."""
+        """Exports the best checkpoint so far, or the latest, which is `step`. Deletes older such exports."""
         run, best = self._run, self._run.best(self._monitor)
-        if self._exports == "latest" or (self._exports == "best" and best and best.step == step):
-            self._export(step, prunable=True)
+        if self._exports in ("best", "latest"):
+            self._export(best.step if best and self._exports == "best" else step, prunable=True)
             folders = map(run.export_folder, run.exported_steps())
             prunable = [folder for folder in folders if modules.description(folder).get("prunable")]
             for folder in prunable[: -self._retention_rule.keep]:

@@ -180,3 +180,13 @@ def test_a_read_only_run_is_explained_and_exports_elsewhere(run, tmp_path):
     finish(start("export", "--model_dir", run, "--output", tmp_path / "module", prefix=prefix))
     run.chmod(0o755)
     assert snapshot(run) == before
+
+
+def test_an_evaluator_that_catches_up_exports_the_best_of_its_backlog(run):
+    with pytest.raises(Interrupted):
+        train(
+            run, *EXTERNAL, "evaluation.monitor=constant", "export.checkpoint=best", at(16, signal=int(signal.SIGTERM))
+        )
+    with pytest.raises(KitError, match="Gave up"):
+        kit.evaluate(run, watch=True, timeout=0)
+    assert len(RunDir(run).eval_records()) == 3 and RunDir(run).exported_steps() == [5]
