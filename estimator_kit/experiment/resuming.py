@@ -41,7 +41,8 @@ def check_resume(experiment: Experiment, probe: Probe | None, step: int) -> bool
         log.info("Changed: %s", text)
     if changes.keys() & {"train_steps", "epochs"}:
         _explain_rate(experiment, step)
-    return bool(changes) or experiment.model.facts.fingerprints != saved.fingerprints
+    now = experiment.model.facts.fingerprints
+    return bool(changes) or not all(each.startswith(saved.fingerprints.get(split, "-")) for split, each in now.items())
 
 
 def _config_changes(experiment: Experiment) -> dict[str, str]:

@@ -96,7 +96,7 @@ class Datasets:
         splits, saved = self.prepare().splits, self.facts.fingerprints
         if split not in saved or split not in splits:
             return True
-        is_same = fingerprints({split: splits[split]})[split] == saved[split]
+        is_same = fingerprints({split: splits[split]})[split].startswith(saved[split])
         return is_same or repair.is_repair(repair_file, splits, saved)
 
     def changes_since(self, saved: Facts, repair_file: str) -> list[str]:
@@ -111,7 +111,7 @@ class Datasets:
             f"data: the files of the split '{split}' have changed "
             f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
             for split in saved.fingerprints | facts.fingerprints
-            if saved.fingerprints.get(split) != facts.fingerprints.get(split)
+            if not facts.fingerprints.get(split, "-").startswith(saved.fingerprints.get(split, "-"))
         ]
         if changes and repair.is_repair(repair_file, self.prepare().splits, saved.fingerprints):
             log.info("The bad example that stopped the run has been repaired or removed.")

@@ -7,9 +7,7 @@ from typing import Any
 
 from estimator_kit import files
 from estimator_kit.inputs.loader import BadExample
-from estimator_kit.inputs.source import HASHED_BYTES, HASHED_FILES, Source
-
-_TABLES = (".csv", ".tsv", ".txt", ".json")
+from estimator_kit.inputs.source import HASHED_BYTES, HASHED_FILES, TABLE_SUFFIXES, Source
 
 
 def note_bad_example(path: str, splits: dict[str, Source], fingerprints: dict[str, str], error: BadExample) -> None:
@@ -32,7 +30,7 @@ def is_repair(path: str, splits: dict[str, Source], fingerprints: dict[str, str]
     stems = {os.path.splitext(name)[0] for name in note["bad"]}  # the replacement may have another suffix
     changed = {name for name in changed if os.path.splitext(name)[0] not in stems}
     if not any(note["id"] in source.ids for source in splits.values()):  # its mask and its rows went with it
-        changed = {name for name in changed if name in after and not name.lower().endswith(_TABLES)}
+        changed = {name for name in changed if name in after and not name.lower().endswith(TABLE_SUFFIXES)}
     return not changed
 
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ _OPEN_AXES = {"image": 2, "mask": 2}
 """How many leading axes of a kind of field may differ between examples."""
 _SAMPLES = 9
 HASHED_FILES, HASHED_BYTES = 20_000, 2**30
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
 
 
 class Lazy(Sequence[Any]):
@@ -140,20 +142,28 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
 def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
     """Hashes each split's ids, sample examples, file sizes and contents, but not paths or dates, so data may move.
 
-    Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
+    Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB. A label table among many images
+    would hardly be read, so a hash of the tables alone follows. Runs of version 0.2 lack that part: compare with
+    `new.startswith(saved)`.
     """
-    digests, by_files = {}, defaultdict(list)
+    digests, by_files, tails = {}, defaultdict(list), dict[str, str]()
     for split, source in sources.items():
         digest = digests[split] = hashlib.sha256()
         for name in source.ids:
             digest.update(f"{name}\n".encode(errors="surrogateescape"))
         for value in (value for sample in source.samples() for value in sample.values()):
             digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
-        by_files[tuple(source.files)].append(digest)
-    for paths, sharing in by_files.items():  # both sides of a hold-out have the same files, which are read once
-        hashed = paths[:: 1 + len(paths) // HASHED_FILES]
-        contents = (files.read_bytes(path, HASHED_BYTES // len(hashed)) for path in hashed)
-        for part in itertools.chain([repr([files.size(path) for path in paths]).encode()], contents):
-            for digest in sharing:
-                digest.update(part)
-    return {split: digest.hexdigest()[:32] for split, digest in digests.items()}
+        by_files[tuple(source.files)].append(split)
+    for paths, splits in by_files.items():  # both sides of a hold-out have the same files, which are read once
+        for part in itertools.chain([repr([files.size(path) for path in paths]).encode()], _sampled_contents(paths)):
+            for split in splits:
+                digests[split].update(part)
+        tables = [path for path in paths if path.lower().endswith(TABLE_SUFFIXES)]
+        checksums = [zlib.crc32(part) for part in _sampled_contents(tables)] if len(tables) < len(paths) else []
+        tails |= dict.fromkeys(splits, f"{zlib.crc32(repr(checksums).encode()):08x}" if checksums else "")
+    return {split: digest.hexdigest()[:32] + tails[split] for split, digest in digests.items()}
+
+
+def _sampled_contents(paths: Sequence[str]) -> Iterator[bytes]:
+    hashed = paths[:: 1 + len(paths) // HASHED_FILES]
+    return (files.read_bytes(path, HASHED_BYTES // len(hashed)) for path in hashed)

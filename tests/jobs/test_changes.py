@@ -9,6 +9,7 @@ import pytest
 
 import estimator_kit as kit
 from estimator_kit import cli
+from estimator_kit.inputs import source
 from estimator_kit.inputs.order import examples_at
 from estimator_kit.run_dir.directory import RunDir
 from tests.support import CONFIGS, TINY_UNET, config_file, finish, records, snapshot, start, train, write_pairs
@@ -188,3 +189,14 @@ def test_a_repeated_flag_is_refused(flag, capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(["evaluate", "--model_dir=a", f"{flag}=b", f"{flag}=c"])
     assert f"{flag} is given twice" in capsys.readouterr().err
+
+
+def test_a_label_edited_late_in_a_table_among_many_images_changes_the_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "HASHED_BYTES", 1000)
+    paths = [tmp_path / name for name in ("labels.csv", *(f"{number}.png" for number in range(99)))]
+    found = []
+    for label in "35":
+        for path in paths:
+            path.write_text("a.png,1\n" * 50 + f"z.png,{label}\n" if path.suffix == ".csv" else "pixels")
+        found += source.fingerprints({"train": kit.Source([], dict, list(map(str, paths)))}).values()
+    assert found[0][:32] == found[1][:32] and found[0] != found[1]

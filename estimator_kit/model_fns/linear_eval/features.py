@@ -86,7 +86,7 @@ class FeatureDatasets(Datasets):
     @cached_property
     def _module(self) -> FrozenModule:
         module = eagerly(lambda: FrozenModule(self.options, self._image_shape))
-        if self.facts.extra.get("front", module.fingerprint) != module.fingerprint:
+        if not module.fingerprint.startswith(self.facts.extra.get("front", "")):
             raise UserError(f"{self.options.hub_module} is no longer the one that this run was trained on.")
         return module
 
