@@ -1,10 +1,11 @@
-"""The classifier that tells whether an image's mask is empty."""
+"""A binary classifier of whether an image's mask is empty."""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from estimator_kit.compat import tf
@@ -20,23 +21,28 @@ from estimator_kit.transforms.base import Tensors
 
 
 class _Accuracy(MeanOverExamples):
+    """The accuracy of `is_empty`. A probability that is not finite counts as wrong."""
+
     names = ("accuracy",)
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
-        is_right = prediction["is_empty"] == (example["mask"].max() <= 0)
-        return (float(is_right and math.isfinite(prediction["empty_probability"])),)
+        is_correct = prediction["is_empty"] == (example["mask"].max() <= 0)
+        return (float(is_correct and math.isfinite(prediction["empty_probability"])),)
 
 
 @register
 class EmptyMask(Model):
-    """Predicts that an image has no foreground. `predict --gate` blanks a segmenter's masks with it."""
+    """Classifies whether an image has no foreground. `predict --gate` uses it to clear a segmenter's masks."""
 
     targets = ("mask",)
 
     encoder: Encoder = Field("resnet18", validate_default=True)
+    """The image encoder."""
     threshold: Fraction = 0.5
+    """An image is predicted empty if `empty_probability` is above this."""
 
     def network(self, scope: Scope, inputs: Tensors) -> tf.Tensor:
+        """Maps `image`, [batch, height, width, 3], to the logit of an empty mask, [batch]."""
         return dense(scope / "logit", self.encoder.summary(scope / "encoder", inputs["image"]), 1)[:, 0]
 
     def losses(self, outputs: tf.Tensor, batch: Tensors) -> Tensors:
@@ -55,8 +61,8 @@ class EmptyMask(Model):
     def export_spec(self) -> ExportSpec:
         return replace(super().export_spec(), adjustable=("threshold",))
 
-    def gate(self, own: Iterable[tuple[Example, Row]], results: Iterable[tuple[Example, Row]]) -> Iterator[Any]:
-        """Blanks a segmenter's `results` for the examples that this model's `own` results take for empty."""
-        empty = {example["id"] for example, row in own if row["is_empty"]}
+    def gate(self, gating: Iterable[tuple[Example, Row]], results: Iterable[tuple[Example, Row]]) -> Iterator[Any]:
+        """Yields a segmenter's `results`, with the mask cleared where this model's results, `gating`, say "empty"."""
+        empty = {example["id"] for example, row in gating if row["is_empty"]}
         for example, row in results:
-            yield example, {**row, "mask": row["mask"] * (example["id"] not in empty)}
+            yield example, {**row, "mask": np.zeros_like(row["mask"])} if example["id"] in empty else row
