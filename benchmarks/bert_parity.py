@@ -47,10 +47,10 @@ def compare(root, peer_python, scratch):
     np.save(f"{scratch}/tokens.npy", tokens)
     subprocess.run([peer_python, __file__, "--peer", scratch], check=True)
 
-    model.read_at(scope, tokens, 0)
+    model.hidden_states(scope, tokens, 0)
     for name, value in tensors.weights_for(scope.weights.variables, f"{scratch}/model.ckpt-0", ("logits/",)).items():
         scope.weights.variables[name].assign(value)
-    states = np.stack([np.stack(model.read_at(scope, tokens, place), 1) for place in range(model.max_length)], 1)
+    states = np.stack([np.stack(model.hidden_states(scope, tokens, place), 1) for place in range(model.max_length)], 1)
     gap = np.abs(states - np.load(f"{scratch}/states.npy"))[tokens != 0].max()
     ids = json.loads(Path(scratch, "ids.json").read_text())
     differing = sum(model.tokenizer(text) != own for text, own in zip(texts, ids, strict=True))

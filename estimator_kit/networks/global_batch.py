@@ -1,15 +1,24 @@
-"""Lets a loss compare each example with all others of the global batch, on any number of replicas."""
+"""Gathers outputs from all replicas, for losses that compare examples with each other.
 
-from typing import NamedTuple
+A model calls `all_gather` at the end of `network`, and `global_batch` in `losses`.
+"""
 
 from estimator_kit.compat import tf
 from estimator_kit.networks.scope import Scope
 
-_GATHERED, _OFFSET = "everyone/", "everyone_first"
+_GATHERED, _OFFSET = "gathered/", "replica_offset"
 
 
 def all_gather(scope: Scope, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Returns `outputs` plus their values on all replicas, for `GlobalBatch.of`. With one replica it adds nothing."""
+    """Adds the values of all replicas to a network's outputs. With one replica it adds nothing.
+
+    Args:
+        scope: The network's scope.
+        outputs: Tensors by name, each [batch, ...].
+
+    Returns:
+        `outputs`, and the further entries that `global_batch` reads.
+    """
     replicas = scope.run.replicas
     if replicas.count == 1:
         return outputs
@@ -17,16 +26,16 @@ def all_gather(scope: Scope, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tens
     return outputs | gathered | {_OFFSET: tf.convert_to_tensor(replicas.index * next(iter(outputs.values())).shape[0])}
 
 
-class GlobalBatch(NamedTuple):
-    """One output of the network for the whole global batch."""
+def global_batch(outputs: dict[str, tf.Tensor], name: str) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns one output for the examples of all replicas.
 
-    rows: tf.Tensor
-    """One output of all replicas: [global batch, ...]. Gradients flow back to each."""
-    own_indices: tf.Tensor
-    """The indices of this replica's examples in `rows`: [batch]."""
+    Args:
+        outputs: The result of `all_gather`.
+        name: The output's name.
 
-    @classmethod
-    def of(cls, outputs: dict[str, tf.Tensor], name: str) -> "GlobalBatch":
-        """Picks the output `name` from the result of `all_gather`."""
-        local = outputs[name]
-        return cls(outputs.get(_GATHERED + name, local), outputs.get(_OFFSET, 0) + tf.range(tf.shape(local)[0]))
+    Returns:
+        Its values, [global batch, ...], through which gradients flow back to every replica; and the indices of this
+            replica's examples in them, [batch].
+    """
+    local = outputs[name]
+    return outputs.get(_GATHERED + name, local), outputs.get(_OFFSET, 0) + tf.range(tf.shape(local)[0])

@@ -21,8 +21,6 @@ class Replicas:
 
     def gather(self, rows: tf.Tensor) -> tf.Tensor:
         """Concatenates `rows`, [batch, ...], of all replicas in order: [replicas * batch, ...]."""
-        if self.count == 1:
-            return rows
         one_hot = tf.one_hot(self.index, self.count, dtype=rows.dtype)
         spread = tf.reshape(one_hot, [self.count] + [1] * rows.shape.rank) * rows
         return tf.reshape(self.sum([spread])[0], [self.count * rows.shape[0], *rows.shape[1:]])

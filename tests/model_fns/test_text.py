@@ -76,7 +76,7 @@ def plain_bert(values, tokens):
 @pytest.fixture(scope="module")
 def network():
     stored, random = Weights(), np.random.RandomState(0)
-    bert.read_at(Scope(stored, ForwardContext()), tf.ones([1, 8], tf.int32), 0, 0, SHAPE)
+    bert.hidden_states(Scope(stored, ForwardContext()), tf.ones([1, 8], tf.int32), 0, 0, SHAPE)
     for variable in stored.variables.values():
         variable.assign(random.normal(0, 0.5, variable.shape))
     return stored, {name: variable.numpy() for name, variable in stored.variables.items()}
@@ -86,7 +86,9 @@ def network():
 def test_bert_follows_the_formulas_with_padding_anywhere(network, rows, static):
     tokens = np.array(rows, np.int32)
     tokens[:, 4] = 5
-    found = bert.read_at(Scope(network[0], ForwardContext(static_shapes=static)), tf.constant(tokens), 4, 0, SHAPE)
+    found = bert.hidden_states(
+        Scope(network[0], ForwardContext(static_shapes=static)), tf.constant(tokens), 4, 0, SHAPE
+    )
     expected = [[layer[4] for layer in plain_bert(network[1], row)] for row in tokens]
     np.testing.assert_allclose(np.stack(found, 1), expected, atol=1e-4)
 

@@ -1,4 +1,4 @@
-"""Pretext tasks that pose each image as several multiple-choice questions: rotation, jigsaw, patch location."""
+"""Pretext tasks that are classification problems: rotation, jigsaw and relative patch location."""
 
 import functools
 import itertools
@@ -20,14 +20,13 @@ from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors
 
 
-class _MultipleChoice(Backbone):
-    def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """[batch, pictures, logit_count] -> scores: [batch, questions, choices], answers: [questions]."""
-        raise NotImplementedError
+def _questions(scores: tf.Tensor, answers: tf.Tensor) -> Tensors:
+    """Returns a task's outputs from its logits, [batch, questions, choices], and labels, [questions]."""
+    return {"scores": scores, "answers": tf.broadcast_to(answers, dimensions(scores)[:2])}
 
-    def task(self, scope: Scope, logits: tf.Tensor) -> Tensors:
-        scores, answers = self.questions(scope, logits)
-        return {"scores": scores, "answers": tf.broadcast_to(answers, dimensions(scores)[:2])}
+
+class _MultipleChoice(Backbone):
+    """A task that makes several classification questions from each image. `task_outputs` returns `_questions`."""
 
     def losses(self, outputs: Tensors, batch: Tensors) -> Tensors:
         entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(outputs["answers"], outputs["scores"])
@@ -37,10 +36,8 @@ class _MultipleChoice(Backbone):
         if "scores" not in outputs:
             return outputs
         finite = tf.reduce_all(tf.math.is_finite(outputs["scores"]), -1)
-        return {
-            "choices": tf.where(finite, tf.argmax(outputs["scores"], -1, tf.int32), NO_CLASS),
-            "answers": outputs["answers"],
-        }
+        choices = tf.where(finite, tf.argmax(outputs["scores"], -1, tf.int32), NO_CLASS)
+        return {"choices": choices, "answers": outputs["answers"]}
 
     def metrics(self) -> list[Metric]:
         return [TaskAccuracy()]
@@ -48,7 +45,7 @@ class _MultipleChoice(Backbone):
 
 @register
 class Rotation(_MultipleChoice):
-    """Tells by which quarter turn an image was rotated."""
+    """Predicts whether an image was rotated by 0, 90, 180 or 270 degrees."""
 
     accepts = Accepts(stacks=("Rotations",))
 
@@ -56,18 +53,21 @@ class Rotation(_MultipleChoice):
     def logit_count(self) -> int:
         return 4
 
-    def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return logits, tf.range(4)
+    def task_outputs(self, scope: Scope, logits: tf.Tensor) -> Tensors:
+        return _questions(logits, tf.range(4))
 
 
 class _PatchTask(_MultipleChoice):
-    """Each patch is embedded once; a head, which is not exported, reads the embeddings in some order."""
+    """A task on 3x3 patches. Each is embedded once, and an MLP head classifies concatenations of the embeddings."""
 
     accepts = Accepts(stacks=("Patches",))
 
     embed_dim: PositiveInt = 1000
+    """The size of each patch's embedding."""
     head_units: PositiveInt = 4096
+    """The hidden units of the classification head, which is not exported."""
     head_dropout: BelowOne = 0.5
+    """The dropout rate in that head."""
 
     def conflicts(self) -> dict[str, str]:
         if getattr(self.encoder, "dense_units", 0):
@@ -82,7 +82,17 @@ class _PatchTask(_MultipleChoice):
         return ExportSpec(single_images=True, unused_variables=("head/",))
 
     def _head(self, scope: Scope, embeddings: tf.Tensor, orders: tf.Tensor, choices: int) -> tf.Tensor:
-        """embeddings: [batch, patches, embed_dim]; orders: [questions, patches in a question]."""
+        """Classifies ordered groups of patches.
+
+        Args:
+            scope: The variables go into its scope `head`.
+            embeddings: [batch, 9, embed_dim].
+            orders: The patch indices of each question, [questions, patches per question].
+            choices: The number of classes.
+
+        Returns:
+            Logits: [batch, questions, choices].
+        """
         if embeddings.shape[1] != 9:
             raise UserError(f"data.transforms: {self.name} needs Patches with per_side: 3.")
         x = tf.reshape(tf.gather(embeddings, orders, axis=1), [-1, orders.shape[0], orders.shape[1] * self.embed_dim])
@@ -93,44 +103,50 @@ class _PatchTask(_MultipleChoice):
 
 @register
 class RelativePatchLocation(_PatchTask):
-    """Tells where each of eight patches lies relative to the central one."""
+    """Predicts the position of each of eight patches relative to the central one."""
 
-    def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def task_outputs(self, scope: Scope, logits: tf.Tensor) -> Tensors:
         pairs = tf.constant([[neighbour, 4] for neighbour in range(9) if neighbour != 4])
-        return self._head(scope, logits, pairs, 8), tf.range(8)
+        return _questions(self._head(scope, logits, pairs, 8), tf.range(8))
 
 
 @register
 class Jigsaw(_PatchTask):
-    """Tells which permutation shuffled nine patches. A step asks about `per_step` of them; evaluation, about all."""
+    """Predicts which of a fixed set of permutations shuffled an image's nine patches."""
 
     permutations: Annotated[int, Field(ge=2, le=1000)] = 100
+    """The size of that set, and so the number of classes."""
     per_step: PositiveInt = 8
+    """How many random permutations each training step applies to every image. Evaluation applies all."""
 
-    def questions(self, scope: Scope, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        asked = tf.range(self.permutations)
+    def task_outputs(self, scope: Scope, logits: tf.Tensor) -> Tensors:
+        indices = tf.range(self.permutations)
         if scope.run.training:
             draw = tf.random.stateless_uniform([self.permutations], scope.seed())
-            asked = tf.math.top_k(draw, min(self.per_step, self.permutations)).indices
-        orders = tf.gather(distant_permutations(self.permutations), asked)
-        return self._head(scope, logits, orders, self.permutations), asked
+            indices = tf.math.top_k(draw, min(self.per_step, self.permutations)).indices
+        orders = tf.gather(distant_permutations(self.permutations), indices)
+        return _questions(self._head(scope, logits, orders, self.permutations), indices)
 
 
 @functools.cache
 def distant_permutations(count: int) -> np.ndarray:
-    """[count, 9]: each in turn is the farthest, by Hamming distance, from its nearest forerunner, then from all."""
+    """Returns `count` permutations of 0 to 8 that are far apart in Hamming distance: [count, 9].
+
+    It starts from the identity, and greedily adds the one with the largest minimum distance to those chosen. The total
+    distance breaks ties.
+    """
     digits = itertools.chain.from_iterable(itertools.permutations(range(9)))
-    every = np.fromiter(digits, np.int8).reshape(-1, 9).T.copy()
+    candidates = np.fromiter(digits, np.int8).reshape(-1, 9).T.copy()
     nearest, total, chosen = np.full(math.factorial(9), 9, np.int32), np.zeros(math.factorial(9), np.int32), [0]
     while len(chosen) < count:
-        distances = (every != every[:, chosen[-1], None]).sum(0, dtype=np.int8)
+        distances = (candidates != candidates[:, chosen[-1], None]).sum(0, dtype=np.int8)
         nearest, total = np.minimum(nearest, distances), total + distances
         chosen.append(int(np.argmax(nearest * 10_000 + total)))
-    return every.T[chosen].astype(np.int32)
+    return candidates.T[chosen].astype(np.int32)
 
 
 class TaskAccuracy(MeanOverExamples):
-    """The share of an example's puzzles that the model solved: `choices` against `answers`."""
+    """The fraction of an image's questions that are answered correctly, averaged over images."""
 
     names = ("accuracy",)
 

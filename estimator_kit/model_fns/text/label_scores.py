@@ -1,52 +1,47 @@
-"""Scores by class for the prediction `probabilities`, and the spans that are most often mistaken."""
+"""Classification metrics for the prediction `probabilities`, and a table of the most frequent errors."""
 
 import collections
 from collections.abc import Sequence
 
 from estimator_kit.metrics.base import NO_CLASS, Metric, Row, Section, Table, class_name, predicted_class
 
-_MOST_CLASSES_IN_MATRIX, _MOST_ERRORS = 40, 20
+_MAX_CLASSES_IN_MATRIX, _MAX_ERRORS = 40, 20
 
 
 class LabelScores(Metric):
-    """`macro_f1` is the mean over the classes that occur or are predicted."""
+    """Accuracy, per-class F1 and a confusion matrix. `macro_f1` averages the classes that occur or are predicted."""
 
     names = ("accuracy", "macro_f1")
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._pairs: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._confusion: collections.Counter[tuple[int, int]] = collections.Counter()
 
     def update(self, example: Row, prediction: Row) -> None:
-        self._pairs[int(example["label"]), predicted_class(prediction["probabilities"])] += 1
+        self._confusion[int(example["label"]), predicted_class(prediction["probabilities"])] += 1
 
     def _by_class(self) -> dict[int, tuple[float, float, float, int]]:
-        """(precision, recall, F1, examples)."""
-        true, said = collections.Counter[int](), collections.Counter[int]()
-        for (label, answer), count in self._pairs.items():
+        """Returns (precision, recall, F1, support) by class index."""
+        true, predicted = collections.Counter[int](), collections.Counter[int]()
+        for (label, answer), count in self._confusion.items():
             true[label] += count
-            said[answer] += count
-        hits = {label: self._pairs[label, label] for label in sorted(true | said) if label != NO_CLASS}
-        return {
-            label: (
-                hit / (said[label] or 1),
-                hit / (true[label] or 1),
-                2 * hit / (said[label] + true[label]),
-                true[label],
-            )
-            for label, hit in hits.items()
-        }
+            predicted[answer] += count
+        scores = {}
+        for label in sorted((true | predicted).keys() - {NO_CLASS}):
+            hits, support, positives = self._confusion[label, label], true[label], predicted[label]
+            scores[label] = hits / (positives or 1), hits / (support or 1), 2 * hits / (positives + support), support
+        return scores
 
     def result(self) -> dict[str, float]:
         f1 = {f"f1/{self._labels[label]}": scores[2] for label, scores in self._by_class().items()}
-        right = sum(count for (label, answer), count in self._pairs.items() if label == answer)
-        return {"accuracy": right / self._pairs.total(), "macro_f1": sum(f1.values()) / len(f1), **f1}
+        correct = sum(count for (label, answer), count in self._confusion.items() if label == answer)
+        return {"accuracy": correct / self._confusion.total(), "macro_f1": sum(f1.values()) / len(f1), **f1}
 
     def details(self) -> list[Section]:
         by_class, names = self._by_class(), self._labels
-        scores = [[names[label], *own] for label, own in by_class.items()]
-        shown = sorted(sorted(by_class, key=lambda label: -by_class[label][3])[:_MOST_CLASSES_IN_MATRIX])
-        matrix = [[names[label], *(self._pairs[label, answer] for answer in shown)] for label in shown]
+        scores = [[names[label], *values] for label, values in by_class.items()]
+        shown = sorted(sorted(by_class, key=lambda label: -by_class[label][3])[:_MAX_CLASSES_IN_MATRIX])
+        matrix = [[names[label], *(self._confusion[label, answer] for answer in shown)] for label in shown]
         part = "" if len(shown) == len(by_class) else f" of the {len(shown)} largest classes"
         return [
             Table("Scores by class", ["class", "precision", "recall", "F1", "examples"], scores),
@@ -55,7 +50,7 @@ class LabelScores(Metric):
 
 
 class FrequentErrors(Metric):
-    """Adds no number: only a table of the spans with the most errors, each with one of its contexts."""
+    """Reports the most often misclassified spans, each with an example of its context. It has no scalar result."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
@@ -75,6 +70,6 @@ class FrequentErrors(Metric):
         return {}
 
     def details(self) -> list[Section]:
-        commonest = self._errors.most_common(_MOST_ERRORS)
+        commonest = self._errors.most_common(_MAX_ERRORS)
         rows = [[*key, count, self._seen[key[:2]], self._contexts[key]] for key, count in commonest]
         return [Table("The most frequent errors", ["span", "label", "taken for", "errors", "of", "for example"], rows)]

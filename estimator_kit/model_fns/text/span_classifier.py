@@ -1,4 +1,4 @@
-"""Gives a span of text a label, from BERT's output where the span starts."""
+"""Classifies a span of text from BERT's output at the span's first token."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -24,6 +24,7 @@ from estimator_kit.transforms.base import Tensors
 
 
 def _layer_choice(value: Any) -> Any:
+    """Validates `output_layer`, and turns -1 into `last`."""
     if value not in ("last", -1, "avg", "concat") and not (type(value) is int and value > 0):
         raise ValueError(f"{value!r} is not allowed. Choose last, avg, concat or a layer's number, from 1.")
     return "last" if value == -1 else value
@@ -31,7 +32,7 @@ def _layer_choice(value: Any) -> Any:
 
 @register
 class SpanClassifier(TextModel):
-    """Classifies a span in its context. The span always starts in the middle of the sequence, where BERT is read."""
+    """Classifies a span of text in its context, from BERT's output at the span's first token."""
 
     inputs = ("tokens",)
     targets = ("label",)
@@ -39,15 +40,21 @@ class SpanClassifier(TextModel):
     accepts = Accepts(class_weights=True)
 
     replace_span: str | None = None
-    """A piece of the vocabulary, such as '[unused1]' in quotes, that stands in for every span."""
+    """A vocabulary token, such as '[unused1]' (in quotes), that replaces every span, so only the context is seen."""
     output_layer: Annotated[int | Literal["last", "avg", "concat"], BeforeValidator(_layer_choice)] = "last"
-    """Or a layer's number from 1, the mean of all layers, or all side by side."""
+    """The BERT layer to classify from: `last`, a number from 1, or all layers averaged (`avg`) or joined (`concat`)."""
     label_smoothing: BelowOne = 0.0
+    """The fraction of the target probability that is spread evenly over all classes."""
 
-    def encoding(self) -> tuple[Any, ...]:
-        return *super().encoding(), self.replace_span
+    def encoding_key(self) -> tuple[Any, ...]:
+        return *super().encoding_key(), self.replace_span
 
     def encode(self, example: Example) -> Example:
+        """Adds `tokens`, [max_length], in which the span starts at `max_length // 2`.
+
+        The layout is `[CLS] [PAD]... left span right [SEP] [PAD]...`. Tokens that the example already has are checked
+        and kept.
+        """
         if "tokens" in example:
             self._check_tokens(np.asarray(example["tokens"]), example.get("place", "The example"))
             return example
@@ -67,22 +74,22 @@ class SpanClassifier(TextModel):
         return example | {"tokens": tokens}
 
     def _check_tokens(self, tokens: np.ndarray, place: str) -> None:
-        """Records do not say how they were encoded, so all that shows in the ids is checked."""
+        """Raises a `UserError` if pre-tokenised input does not fit this model's length, vocabulary or layout."""
         tokenizer, centre = self.tokenizer, self.max_length // 2
         if tokens.shape != (self.max_length,):
             raise UserError(f"{place} has {tokens.size} tokens, but model.max_length is {self.max_length}.")
-        is_framed = tokens[0] == tokenizer.start and tokenizer.end in tokens and tokens[centre] != tokenizer.padding
-        if not is_framed or tokens.min() < 0 or tokens.max() >= self.architecture.pieces:
+        has_layout = tokens[0] == tokenizer.start and tokenizer.end in tokens and tokens[centre] != tokenizer.padding
+        if not has_layout or tokens.min() < 0 or tokens.max() >= self.architecture.pieces:
             raise UserError(f"{place} was not encoded with this model's vocabulary, with the span in the middle.")
         if self.replace_span and tokens[centre] != tokenizer.id_of(self.replace_span):
             raise UserError(f"{place} was not encoded with model.replace_span: '{self.replace_span}'.")
 
     def network(self, scope: Scope, inputs: Tensors) -> tf.Tensor:
-        """tokens: [batch, max_length] -> logits: [batch, classes]."""
+        """Maps `tokens`, [batch, max_length], to logits, [batch, classes]."""
         depth = self.output_layer if isinstance(self.output_layer, int) else None
         if depth and depth > self.architecture.layers:
             raise UserError(f"model.output_layer: {depth} is past BERT's {self.architecture.layers} layers.")
-        layers = self.read_at(scope, inputs["tokens"], self.max_length // 2, depth)
+        layers = self.hidden_states(scope, inputs["tokens"], self.max_length // 2, depth)
         if self.output_layer == "avg":
             vector = tf.add_n(layers) / len(layers)
         else:
