@@ -58,7 +58,7 @@ def test_decoding_returns_the_encoded_box_front_and_back_apart(box, centre):
 def test_a_cell_belongs_to_the_first_counted_box_that_holds_it(pairs):
     cells = grid.Grid((-3.0137, -2.0137, -1.0), (2.9863, 1.9863, 1.0), (6, 8))
     boxes, kinds = np.reshape([box for box, _ in pairs], [-1, 7]), [kind for _, kind in pairs]
-    owners = cells.owners(tensor(boxes), tf.constant(kinds, tf.int32)).numpy().reshape(6, 8)
+    owners = cells.assign_boxes(tensor(boxes), tf.constant(kinds, tf.int32)).numpy().reshape(6, 8)
     for (row, column), owner in np.ndenumerate(owners):
         cell = shapely.box(-3.0137 + row, -2.0137 + column / 2, -2.0137 + row, -1.5137 + column / 2)
         holding = [
@@ -67,7 +67,7 @@ def test_a_cell_belongs_to_the_first_counted_box_that_holds_it(pairs):
             if footprint(box).covers(cell.centroid) or cell.covers(shapely.Point(box[:2]))
         ]
         counted = [number for number in holding if kinds[number] == COUNTED]
-        assert owner == (counted[0] if counted else grid.NEITHER if holding else grid.BACKGROUND)
+        assert owner == (counted[0] if counted else grid.IGNORE if holding else grid.BACKGROUND)
 
 
 @given(BOXES, st.integers(0, 99))

@@ -6,7 +6,7 @@ import pytest
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
-from estimator_kit.model_fns.detection.grid import BACKGROUND, NEITHER, Grid
+from estimator_kit.model_fns.detection.grid import BACKGROUND, IGNORE, Grid
 from estimator_kit.model_fns.detection.metrics import AveragePrecision
 from estimator_kit.model_fns.detection.network import _View
 from estimator_kit.networks.scope import ForwardContext, Scope, Weights
@@ -47,7 +47,7 @@ def test_ignored_boxes_and_unlabelled_regions_count_neither_way():
 def test_losses_by_hand():
     outputs = {"logits": tf.zeros([1, 4]), "codes": tf.zeros([1, 4, 2])}
     batch = {
-        "cell_owners": tf.constant([[0, 1, BACKGROUND, NEITHER]]),
+        "cell_owners": tf.constant([[0, 1, BACKGROUND, IGNORE]]),
         "cell_codes": tf.fill([1, 4, 1], 1.0) * [0.1, 1],
     }
     found = {name: float(total[0] / weight[0]) for name, (total, weight) in MODEL.losses(outputs, batch).items()}
@@ -76,14 +76,14 @@ def test_padding_touches_no_output_or_statistic():
 
 def view(places, wraps=False):
     grid, count = Grid((0.0, 0.0, 0.0), (4.0, 2.0, 2.0), (4, 2), wraps), len(places)
-    return _View.of(grid, tf.constant(places, tf.float32), tf.zeros(count, tf.int32), 1, tf.ones(count, tf.bool))
+    return _View(grid, tf.constant(places, tf.float32), tf.zeros(count, tf.int32), 1, tf.ones(count, tf.bool))
 
 
 def test_sampling_is_bilinear_between_centres_and_wraps_around_a_circle():
     picture = tf.reshape(tf.range(8.0), [1, 4, 2, 1])
     places = [[0.5, 0.5, 1], [1, 1, 1], [0, 0.5, 1], [1, 1, 3]]
-    assert view(places).sampled(picture)[:, 0].numpy().tolist() == [0, 1.5, 0, 0]
-    assert view(places, wraps=True).sampled(picture)[2, 0] == 3
+    assert view(places).interpolate(picture)[:, 0].numpy().tolist() == [0, 1.5, 0, 0]
+    assert view(places, wraps=True).interpolate(picture)[2, 0] == 3
 
 
 def test_a_points_features_by_hand():

@@ -1,4 +1,4 @@
-"""The last step of a detector's input: a ragged frame becomes points and targets of one shape."""
+"""The detector's last transform, which gives a frame's points and targets fixed shapes."""
 
 import math
 
@@ -8,9 +8,12 @@ from estimator_kit.transforms.base import Tensors, Transform
 
 
 class ToCells(Transform):
-    """`points` become [max_points, ...], padded with NaN; `boxes`, `cell_owners` [cells] and `cell_codes` [cells, 10].
+    """Pads or samples a frame's points to a fixed number, and turns its boxes into per-cell targets.
 
-    Points outside the range go first. Of too many, training takes a random sample, and evaluation a fixed one.
+    - `points`: [max_points, 3 + features], padded with NaN. Points outside the grid are dropped first. If too many
+    remain, a sample is taken: at random in training, and with a fixed seed in evaluation.
+    - `cell_owners`: [cells], the result of `Grid.assign_boxes`.
+    - `cell_codes`: [cells, 10], each cell's encoded box, or zeros.
     """
 
     needs = "points"
@@ -28,7 +31,7 @@ class ToCells(Transform):
         return rest | targets | {"points": self._sample(example["points"], seed)}
 
     def _sample(self, points: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        usable = self.cells.holds(points[:, :3]) & tf.reduce_all(tf.math.is_finite(points), 1)
+        usable = self.cells.contains(points[:, :3]) & tf.reduce_all(tf.math.is_finite(points), 1)
         points = tf.boolean_mask(points, usable)
         count = tf.shape(points)[0]
 
@@ -42,9 +45,9 @@ class ToCells(Transform):
         return tf.ensure_shape(tf.cond(count > self.max_points, sampled, padded), [self.max_points, points.shape[1]])
 
     def _targets(self, boxes: tf.Tensor, kinds: tf.Tensor) -> Tensors:
-        owners = tf.ensure_shape(self.cells.owners(boxes, kinds), [self.cells.size])
-        owned = tf.cast(tf.where(owners >= 0), tf.int32)
-        codes = grid.encode(
-            tf.gather(boxes, tf.gather_nd(owners, owned)), self.cells.centres(owned[:, 0]), self.size_prior
-        )
-        return {"cell_owners": owners, "cell_codes": tf.scatter_nd(owned, codes, [self.cells.size, grid.CODE_SIZE])}
+        box_indices = tf.ensure_shape(self.cells.assign_boxes(boxes, kinds), [self.cells.size])
+        positives = tf.cast(tf.where(box_indices >= 0), tf.int32)
+        assigned = tf.gather(boxes, tf.gather_nd(box_indices, positives))
+        codes = grid.encode(assigned, self.cells.centres(positives[:, 0]), self.size_prior)
+        cell_codes = tf.scatter_nd(positives, codes, [self.cells.size, grid.CODE_SIZE])
+        return {"cell_owners": box_indices, "cell_codes": cell_codes}

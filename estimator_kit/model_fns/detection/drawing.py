@@ -1,4 +1,4 @@
-"""Draws a LiDAR frame and its boxes from above."""
+"""Draws a bird's-eye view of a LiDAR frame and its boxes."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,15 +10,27 @@ from estimator_kit.model_fns.detection.grid import Grid
 _PREDICTED = (255, 150, 0)
 
 
-def from_above(
+def birds_eye_view(
     ground: Grid, points: np.ndarray, true: np.ndarray, kinds: np.ndarray, predicted: np.ndarray, side: int = 330
 ) -> np.ndarray:
-    """A LiDAR frame with x pointing up. A line from a box's centre shows its front."""
+    """Draws a frame from above, with x pointing up. A line from each box's centre marks its front.
+
+    Args:
+        ground: The area to draw.
+        points: [points, 3 + features].
+        true: The ground-truth boxes, [boxes, 7]. Counted ones are green, and ignored ones grey.
+        kinds: The kind of each, [boxes].
+        predicted: The detections, [detections, 7], drawn in orange.
+        side: The longer side of the result, in pixels.
+
+    Returns:
+        [height, width, 3] of uint8.
+    """
     spans = np.subtract(ground.high, ground.low)[:2]
     scale = 2 * side / spans.max()  # drawn twice as large, for smooth lines
 
-    def pixels(places: np.ndarray) -> list[float]:
-        return ((ground.high[:2] - places) * scale)[:, ::-1].ravel().tolist()
+    def pixels(coordinates: np.ndarray) -> list[float]:
+        return ((ground.high[:2] - coordinates) * scale)[:, ::-1].ravel().tolist()
 
     picture = Image.new("RGB", (max(2, round(spans[1] * scale)), max(2, round(spans[0] * scale))), (16, 20, 28))
     pen = ImageDraw.Draw(picture)

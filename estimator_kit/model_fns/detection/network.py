@@ -1,9 +1,8 @@
-"""From points to a bird's-eye picture of features, through two views, and the backbone that reads it."""
+"""The detector's network: multi-view pillar features from points, and a 2-D convolutional backbone."""
 
 import itertools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from estimator_kit.compat import tf
 from estimator_kit.model_fns.detection.grid import Grid
@@ -12,30 +11,31 @@ from estimator_kit.networks.resnet import residual_unit
 from estimator_kit.networks.scope import Scope
 
 
-@dataclass(frozen=True)
 class _View:
-    """The points of a batch, in one list, as a grid sees them. Coordinates stay in float32."""
+    """All points of a batch, in one flat list, assigned to the cells of a grid.
 
-    grid: Grid
-    coordinates: tf.Tensor
-    """[points, 3]."""
-    frames: tf.Tensor
-    """[points]: each one's place in the batch."""
-    batch: tf.Tensor | int
-    cells: tf.Tensor
-    """[points]: each one's cell among those of the whole batch; -1 for padding, and outside the grid."""
+    Attributes:
+        coordinates: [points, 3] of float32, in the grid's coordinate system.
+        frames: [points], the index of each point's frame in the batch.
+        batch: The number of frames.
+        cells: [points], `frame * grid.size + cell`; -1 outside the grid, and for padding, where `valid` is False.
+    """
 
-    @classmethod
-    def of(cls, grid: Grid, coordinates: tf.Tensor, frames: tf.Tensor, batch: tf.Tensor, real: tf.Tensor) -> "_View":
-        row, column = tf.unstack(tf.cast(tf.floor(grid.in_cells(coordinates)), tf.int32), axis=1)
-        cells = tf.where(real & grid.holds(coordinates), frames * grid.size + grid.number(row, column), -1)
-        return cls(grid, coordinates, frames, batch, cells)
+    def __init__(self, grid: Grid, coordinates: tf.Tensor, frames: tf.Tensor, batch: tf.Tensor, valid: tf.Tensor):
+        self.grid, self.coordinates, self.frames, self.batch = grid, coordinates, frames, batch
+        row, column = tf.unstack(tf.cast(tf.floor(grid.to_cell_units(coordinates)), tf.int32), axis=1)
+        self.cells = tf.where(valid & grid.contains(coordinates), frames * grid.size + grid.cell_index(row, column), -1)
 
-    def seen(self, dtype: tf.DType) -> tf.Tensor:
+    def mask(self, dtype: tf.DType) -> tf.Tensor:
+        """Returns [points, 1]: 1 for points in the grid, else 0."""
         return tf.cast(self.cells >= 0, dtype)[:, None]
 
     def statistics(self) -> tf.Tensor:
-        """[points, 22]: the coordinates, their offsets from the cell's centre and centroid, and the cell's moments."""
+        """Returns geometric features of each point: [points, 22].
+
+        They are its coordinates (3), its offset from the cell's centre (3), the log of the cell's point count (1), its
+        offset from the cell's centroid (3), the cell's covariance (9) and that centroid (3).
+        """
 
         def cell_sums(values: tf.Tensor) -> tf.Tensor:
             sums = tf.math.unsorted_segment_sum(values, self.cells, self.batch * self.grid.size)
@@ -44,71 +44,84 @@ class _View:
         offsets = self.coordinates - self.grid.centres(self.cells % self.grid.size)
         sums = cell_sums(tf.pad(offsets, [[0, 0], [0, 1]], constant_values=1.0))
         count = tf.maximum(sums[:, 3:], 1)
-        spread = offsets - sums[:, :3] / count
-        covariance = cell_sums(tf.tile(spread, [1, 3]) * tf.gather(spread, [0, 0, 0, 1, 1, 1, 2, 2, 2], axis=1)) / count
-        parts = [self.coordinates, offsets, tf.math.log(count), spread, covariance, self.coordinates - spread]
-        return tf.concat(parts, 1) * self.seen(tf.float32)
+        centred = offsets - sums[:, :3] / count
+        products = tf.tile(centred, [1, 3]) * tf.gather(centred, [0, 0, 0, 1, 1, 1, 2, 2, 2], axis=1)
+        covariance = cell_sums(products) / count
+        parts = [self.coordinates, offsets, tf.math.log(count), centred, covariance, self.coordinates - centred]
+        return tf.concat(parts, 1) * self.mask(tf.float32)
 
-    def pooled(self, x: tf.Tensor) -> tf.Tensor:
-        """[points, channels], none negative -> each cell's maximum: [batch, rows, columns, channels]."""
+    def max_pool(self, x: tf.Tensor) -> tf.Tensor:
+        """Max-pools non-negative features [points, channels] by cell: [batch, rows, columns, channels]."""
         maxima = tf.nn.relu(tf.math.unsorted_segment_max(x, self.cells, self.batch * self.grid.size))
         return tf.reshape(maxima, [self.batch, *self.grid.shape, x.shape[-1]])
 
-    def sampled(self, picture: tf.Tensor) -> tf.Tensor:
-        """Reads the picture at each point, bilinearly between the cells' centres: [points, channels]."""
-        place = self.grid.in_cells(self.coordinates) - 0.5
-        corner, share = tf.cast(tf.floor(place), tf.int32), place - tf.floor(place)
-        numbers = self.grid.number(corner[:, :1] + [0, 0, 1, 1], corner[:, 1:] + [0, 1, 0, 1])
-        weights = tf.abs(share[:, :1] - [1.0, 1, 0, 0]) * tf.abs(share[:, 1:] - [1.0, 0, 1, 0]) * self.seen(tf.float32)
-        cells = tf.reshape(picture, [-1, picture.shape[-1]])
-        around = tf.gather(cells, self.frames[:, None] * self.grid.size + numbers)
-        return tf.matmul(tf.cast(weights, picture.dtype)[:, None], around)[:, 0]
+    def interpolate(self, feature_map: tf.Tensor) -> tf.Tensor:
+        """Samples [batch, rows, columns, channels] bilinearly at each point: [points, channels]."""
+        position = self.grid.to_cell_units(self.coordinates) - 0.5
+        corner, fraction = tf.cast(tf.floor(position), tf.int32), position - tf.floor(position)
+        indices = self.grid.cell_index(corner[:, :1] + [0, 0, 1, 1], corner[:, 1:] + [0, 1, 0, 1])
+        weights = tf.abs(fraction[:, :1] - [1.0, 1, 0, 0]) * tf.abs(fraction[:, 1:] - [1.0, 0, 1, 0])
+        weights *= self.mask(tf.float32)
+        cells = tf.reshape(feature_map, [-1, feature_map.shape[-1]])
+        neighbours = tf.gather(cells, self.frames[:, None] * self.grid.size + indices)
+        return tf.matmul(tf.cast(weights, feature_map.dtype)[:, None], neighbours)[:, 0]
 
 
 def pillar_features(scope: Scope, points: tf.Tensor, ground: Grid, cylinder: Grid, width: int) -> tf.Tensor:
-    """points: [batch, points, 3 + features], NaN where padded -> [batch, *ground.shape, width]."""
+    """Computes a bird's-eye feature map from points, by fusing a bird's-eye and a cylindrical view.
+
+    Args:
+        scope: Holds the variables.
+        points: [batch, points, 3 + features], padded with NaN.
+        ground: The grid over (x, y, z).
+        cylinder: The grid over (azimuth, z, radius).
+        width: The number of channels.
+
+    Returns:
+        [batch, *ground.shape, width].
+    """
     batch, count, channels = dimensions(points)
     rows, frames = tf.reshape(points, [-1, channels]), tf.range(batch * count) // count
-    real = tf.math.is_finite(rows[:, 0])
+    is_point = tf.math.is_finite(rows[:, 0])
     if scope.run.static_shapes:
-        rows, valid = tf.where(real[:, None], rows, 0.0), real[:, None]
+        rows, valid = tf.where(is_point[:, None], rows, 0.0), is_point[:, None]
     else:
-        (rows, frames, real), valid = (tf.boolean_mask(each, real) for each in (rows, frames, real)), None
+        (rows, frames, is_point), valid = (tf.boolean_mask(each, is_point) for each in (rows, frames, is_point)), None
 
-    def point_net(own: Scope, x: tf.Tensor) -> tf.Tensor:
-        x = batch_norm(own / "norm", dense(own / "dense", x, width, bias=None), valid=valid)
+    def point_net(scope: Scope, x: tf.Tensor) -> tf.Tensor:
+        x = batch_norm(scope / "norm", dense(scope / "dense", x, width, bias=None), valid=valid)
         return tf.nn.relu(tf.cast(x, scope.run.dtype))
 
     x, y, z = tf.unstack(rows[:, :3], axis=1)
-    around = tf.stack([tf.atan2(y, x), z, tf.sqrt(x * x + y * y)], 1)
+    cylindrical = tf.stack([tf.atan2(y, x), z, tf.sqrt(x * x + y * y)], 1)
     views = {
-        "birds_eye": _View.of(ground, rows[:, :3], frames, batch, real),
-        "cylinder": _View.of(cylinder, around, frames, batch, real),
+        "birds_eye": _View(ground, rows[:, :3], frames, batch, is_point),
+        "cylinder": _View(cylinder, cylindrical, frames, batch, is_point),
     }
     shared = point_net(scope / "input", tf.concat([*(view.statistics() for view in views.values()), rows[:, 3:]], 1))
     parts = [
-        view.sampled(_context(scope / name, view.pooled(point_net(scope / name / "points", shared))))
+        view.interpolate(_view_network(scope / name, view.max_pool(point_net(scope / name / "points", shared))))
         for name, view in views.items()
     ]
     joined = tf.concat([*parts, point_net(scope / "own", shared)], 1)
-    return views["birds_eye"].pooled(point_net(scope / "joined", joined))
+    return views["birds_eye"].max_pool(point_net(scope / "joined", joined))
 
 
-def _context(scope: Scope, picture: tf.Tensor) -> tf.Tensor:
-    """Residual units at strides 1, 2 and 4, joined at the picture's size."""
-    width = picture.shape[-1]
+def _view_network(scope: Scope, feature_map: tf.Tensor) -> tf.Tensor:
+    """Applies residual units at strides 1, 2 and 4, and merges them into a map of the input's shape."""
+    width = feature_map.shape[-1]
 
     def unit(name: str, x: tf.Tensor, stride: int) -> tf.Tensor:
         return residual_unit(scope / name, x, [(width, 3, stride), (width, 3, 1)])
 
-    half = unit("stride2", picture, 2)
+    half = unit("stride2", feature_map, 2)
     levels = {2: half, 4: unit("stride4", half, 2)}
-    enlarged = [_enlarged(scope / f"up{stride}", x, width, stride, picture) for stride, x in levels.items()]
-    return conv(scope / "join", tf.concat([unit("stride1", picture, 1), *enlarged], -1), width, bias=0.0)
+    upsampled = [_upsample(scope / f"up{stride}", x, width, stride, feature_map) for stride, x in levels.items()]
+    return conv(scope / "join", tf.concat([unit("stride1", feature_map, 1), *upsampled], -1), width, bias=0.0)
 
 
-def _enlarged(scope: Scope, x: tf.Tensor, width: int, factor: int, like: tf.Tensor) -> tf.Tensor:
-    """A transposed convolution whose kernel is its stride, so that every cell receives something."""
+def _upsample(scope: Scope, x: tf.Tensor, width: int, factor: int, like: tf.Tensor) -> tf.Tensor:
+    """Upsamples by a transposed convolution with kernel size and stride `factor`, and crops to the size of `like`."""
     x = conv(scope, x, width * factor**2, size=1)
     x = x if factor == 1 else tf.nn.depth_to_space(x, factor)
     return x if x.shape[1:3] == like.shape[1:3] else x[:, : like.shape[1], : like.shape[2]]
@@ -117,13 +130,24 @@ def _enlarged(scope: Scope, x: tf.Tensor, width: int, factor: int, like: tf.Tens
 def backbone(
     scope: Scope, x: tf.Tensor, widths: Sequence[int], depths: Sequence[int], strides: Sequence[int]
 ) -> tf.Tensor:
-    """Stages of 3x3 layers, all brought to the first stage's size, side by side."""
+    """Applies stages of 3x3 layers, and concatenates their outputs, upsampled to the first stage's resolution.
+
+    Args:
+        scope: Holds the variables.
+        x: [batch, rows, columns, channels].
+        widths: The channels of each stage.
+        depths: The layers of each stage.
+        strides: The stride of each stage's first layer.
+
+    Returns:
+        [batch, rows / strides[0], columns / strides[0], sum(widths)].
+    """
     levels: list[tf.Tensor] = []
     factors = itertools.accumulate(strides[1:], operator.mul, initial=1)
-    for number, (width, depth, stride, factor) in enumerate(zip(widths, depths, strides, factors, strict=True), 1):
-        stage = scope / f"stage{number}"
+    for index, (width, depth, stride, factor) in enumerate(zip(widths, depths, strides, factors, strict=True), 1):
+        stage = scope / f"stage{index}"
         for layer in range(depth):
             x = conv_norm_relu(stage / f"layer{layer}", x, width, stride=1 if layer else stride)
-        enlarged = _enlarged(stage / "up/conv", x, width, factor, next(iter(levels), x))
-        levels.append(tf.nn.relu(batch_norm(stage / "up/norm", enlarged)))
+        upsampled = _upsample(stage / "up/conv", x, width, factor, next(iter(levels), x))
+        levels.append(tf.nn.relu(batch_norm(stage / "up/norm", upsampled)))
     return tf.concat(levels, -1)

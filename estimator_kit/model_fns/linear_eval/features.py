@@ -1,4 +1,4 @@
-"""Replaces a data set's images with a frozen module's features, which are computed once and kept."""
+"""Replaces a data set's images with a frozen module's features, which are computed once and cached."""
 
 import hashlib
 import logging
@@ -19,7 +19,7 @@ from estimator_kit.inputs.base import TRAIN
 from estimator_kit.inputs.datasets import Datasets
 from estimator_kit.inputs.loader import Arrays, Loader, transformed_specs
 from estimator_kit.inputs.source import Facts, Source, fingerprints
-from estimator_kit.model_fns.linear_eval.frozen_module import FEATURES, FrozenModule, ModuleOptions
+from estimator_kit.model_fns.linear_eval.frozen_module import FEATURE_PREFIX, FrozenModule, ModuleOptions
 from estimator_kit.report import terminal
 from estimator_kit.transforms.base import Chain, Tensors
 
@@ -28,20 +28,20 @@ _SAVED_PREFIX = "features_"
 
 
 def feature_widths(facts: Facts) -> dict[str, int]:
-    """Returns the number of features of each endpoint, as a run has saved them."""
+    """Returns the feature size of each endpoint, from a run's saved facts."""
     return {name.removeprefix(_SAVED_PREFIX): width for name, width in facts.extra["features"].items()}
 
 
 @dataclass(kw_only=True)
 class FeatureDatasets(Datasets):
-    """Wraps each source of images in a source of their features. A new run adds the module's facts to its own."""
+    """Data sets that yield features instead of images. A new run saves their sizes and the module's fingerprint."""
 
     options: ModuleOptions
 
     def __post_init__(self) -> None:
         if "features" not in self.facts.extra:
             outputs = self._function.structured_outputs.items()
-            widths = {_SAVED_PREFIX + name.removeprefix(FEATURES): int(each.shape[1]) for name, each in outputs}
+            widths = {_SAVED_PREFIX + name.removeprefix(FEATURE_PREFIX): int(each.shape[1]) for name, each in outputs}
             extra = self.facts.extra | {"features": widths, "front": self._module.fingerprint}
             self.facts = self.facts.model_copy(update={"extra": extra})
 
@@ -50,17 +50,18 @@ class FeatureDatasets(Datasets):
 
     def training_batches(self, stream: pipeline.Stream) -> tf.data.Dataset:
         if self.options.fresh_augmentation:
-            return super().training_batches(stream).map(self._in_pipeline)
+            return super().training_batches(stream).map(self._extract_in_pipeline)
         return pipeline.training_batches(self.training(), Chain([]), stream)
 
     def load(self, source: Source, chain: Chain, split: str | None = None) -> Loader:
+        """Extracts the features of all of `source`. A split that does not fit in memory is cached on disk."""
         images = super().load(source, chain)
         specs = self._specs() | {"label": images.specs["label"]}
-        layout = np.dtype([(name, spec.dtype.as_numpy_dtype, tuple(spec.shape)) for name, spec in specs.items()])
-        if split is None or layout.itemsize * len(source) <= self.free_bytes():
-            table = self._fill(np.empty(len(source), layout), images)
+        dtype = np.dtype([(name, spec.dtype.as_numpy_dtype, tuple(spec.shape)) for name, spec in specs.items()])
+        if split is None or dtype.itemsize * len(source) <= self.free_bytes():
+            table = self._fill(np.empty(len(source), dtype), images)
         else:
-            table = self._on_disk(images, layout, fingerprints({split: source}))
+            table = self._cached_on_disk(images, dtype, fingerprints({split: source}))
         columns = {name: table[name] for name in specs}
         features = Source(source.ids, lambda index: {name: column[index] for name, column in columns.items()})
         return Loader(features, Chain([]), specs, keep_examples=True)
@@ -96,23 +97,26 @@ class FeatureDatasets(Datasets):
         return eagerly(lambda: tf.function(self._module.__call__, autograph=False).get_concrete_function(spec))
 
     def _specs(self) -> dict[str, tf.TensorSpec]:
-        return {FEATURES + name: tf.TensorSpec([width]) for name, width in feature_widths(self.facts).items()}
+        return {FEATURE_PREFIX + name: tf.TensorSpec([width]) for name, width in feature_widths(self.facts).items()}
 
     def _extract(self, images: np.ndarray) -> Arrays:
+        """Runs the module on a batch of images. Returns [batch, features] by field name."""
         return eagerly(lambda: tf.nest.map_structure(np.asarray, self._function({"image": tf.constant(images)})))
 
-    def _in_pipeline(self, batch: Tensors) -> Tensors:
+    def _extract_in_pipeline(self, batch: Tensors) -> Tensors:
         """Replaces the images of an augmented training batch with their features."""
         specs, rest = self._specs(), {name: rows for name, rows in batch.items() if name != "image"}
 
         def extract(images: np.ndarray) -> list[np.ndarray]:
-            return list(map(self._extract(images).__getitem__, specs))
+            features = self._extract(images)
+            return [features[name] for name in specs]
 
         values = tf.nest.flatten(tf.numpy_function(extract, [batch["image"]], [tf.float32] * len(specs)))
         shapes = [[batch["image"].shape[0], *spec.shape] for spec in specs.values()]
         return rest | dict(zip(specs, map(tf.ensure_shape, values, shapes), strict=True))
 
     def _fill(self, table: np.ndarray, images: Loader) -> np.ndarray:
+        """Writes each image's label and features to its row of the structured array `table`."""
         with terminal.Meter("Features", len(images)).shown() as meter:
             for batch in meter.counting(images.batches(self.eval_batch_size), len):
                 arrays = images.stack(batch.values())
@@ -120,14 +124,14 @@ class FeatureDatasets(Datasets):
                     table[name][list(batch)] = values
         return table
 
-    def _on_disk(self, images: Loader, layout: np.dtype, data: dict[str, str]) -> np.ndarray:
-        """Maps a file in the user's cache, which is named after all that the features depend on."""
-        identity = repr([self._module.fingerprint, self.options.plain(), self.chain, layout, self.facts, data])
+    def _cached_on_disk(self, images: Loader, dtype: np.dtype, data: dict[str, str]) -> np.ndarray:
+        """Returns the features memory-mapped from the user's cache, keyed by a hash of all that they depend on."""
+        identity = repr([self._module.fingerprint, self.options.plain(), self.chain, dtype, self.facts, data])
         folder = os.path.join(files.user_cache(), "features")
         path = os.path.join(folder, hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32] + ".npy")
         if not os.path.exists(path):
             os.makedirs(folder, exist_ok=True)
-            needed, free = layout.itemsize * len(images) / 2**30, shutil.disk_usage(folder).free / 2**30
+            needed, free = dtype.itemsize * len(images) / 2**30, shutil.disk_usage(folder).free / 2**30
             if needed > free * 0.9:
                 raise UserError(
                     f"The features need {needed:.1f} GB, and {folder} has {free:.1f} GB free. "
@@ -135,7 +139,7 @@ class FeatureDatasets(Datasets):
                 )
             log.info("Keeping %.1f GB of features in %s.", needed, path)
             with files.scratch_beside(path) as partial:
-                self._fill(table := np.lib.format.open_memmap(partial, "w+", layout, (len(images),)), images)
+                self._fill(table := np.lib.format.open_memmap(partial, "w+", dtype, (len(images),)), images)
                 table.flush()
                 os.replace(partial, path)
         return np.asarray(np.load(path, mmap_mode="r"))

@@ -19,33 +19,38 @@ from estimator_kit.run_dir import modules
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.transforms.base import Tensors
 
-FEATURES = "image/"
-"""Starts the names of the fields that hold an endpoint's features."""
+FEATURE_PREFIX = "image/"
+"""An endpoint's features are in the field named by this prefix and the endpoint, such as `image/block1`."""
 
 _MERGES = {"avg": tf.reduce_mean, "max": tf.reduce_max}
 
 
 class ModuleOptions(Options):
-    """Which module to read, and how its endpoints become vectors."""
+    """The options that choose a module, and how its outputs (endpoints) are pooled into feature vectors."""
 
     hub_module: Location
-    """A module's folder, a run directory or a TF-Hub handle."""
+    """The module to evaluate: an exported module's folder, a run directory or a TF-Hub handle."""
     input_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
-    """For other people's modules, of which most take [0, 1]."""
+    """The pixel range that the module expects, usually [0, 1]. Required unless the kit exported the module."""
     signature: str | None = None
+    """The SavedModel signature to call. By default the module itself, or a signature with a standard name."""
     endpoints: Strings = []
-    """By default all."""
+    """The module's outputs to train classifiers on. By default all vectors and feature maps but `probabilities`."""
     pool: PoolMode = "adaptive_max"
-    """How a feature map is shrunk to about `max_features`."""
+    """How a feature map is pooled to about `max_features` values: to a square grid (`adaptive_`), or by a window."""
     max_features: PositiveInt = 9000
+    """The approximate number of values that a larger feature map is pooled to."""
     merge_patches: Literal["avg", "max", "concat"] = "avg"
-    """For transforms with `Patches`."""
+    """How the features of an image's patches are combined, if the transforms include `Patches`."""
     fresh_augmentation: bool = False
-    """Runs the module on newly augmented images at every step, instead of once."""
+    """Whether to extract features from newly augmented images at every step, instead of once without augmentation."""
 
 
 class FrozenModule:
-    """Computes a module's features. Make it in eager mode, for images of one `shape`, or stacks of them."""
+    """Loads a module and computes pooled features with it. Create it in eager mode.
+
+    Its `shape` is that of one example's image: [height, width, 3], or [patches, height, width, 3].
+    """
 
     def __init__(self, options: ModuleOptions, shape: tf.TensorShape) -> None:
         self._options, self._shape = options, shape
@@ -56,54 +61,50 @@ class FrozenModule:
                 if options.input_range
                 else f"model.input_range is needed, as {folder} is not the kit's own. Most modules take [0, 1]."
             )
-        paths = [
-            os.path.join(folder, name)
-            for name in files.files_under(folder)
-            if name.startswith(("saved_model", "variables"))
-        ]
-        self.fingerprint = fingerprints({"": Source([], lambda number: {}, paths)})[""]
-        self.tracked = tf.saved_model.load(
-            literal(folder), tags=[] if files.exists(f"{folder}/tfhub_module.pb") else None
-        )
+        names = [name for name in files.files_under(folder) if name.startswith(("saved_model", "variables"))]
+        paths = [os.path.join(folder, name) for name in names]
+        self.fingerprint = fingerprints({"": Source([], lambda index: {}, paths)})[""]
+        is_tf1_module = files.exists(f"{folder}/tfhub_module.pb")
+        self.tracked = tf.saved_model.load(literal(folder), tags=[] if is_tf1_module else None)
         self._call = self._find_function()
         try:
-            found = self._endpoints(tf.zeros([2, *shape[-3:]]))
+            outputs = self._endpoints(tf.zeros([2, *shape[-3:]]))
         except (ValueError, TypeError, tf.errors.OpError) as error:
             raise UserError(
                 f"model.hub_module does not take images of {shape[-3:]}; set data.transforms. {files.reason(error)}."
             ) from None
-        usable = {
-            name: each.shape[1:] for name, each in found.items() if each.dtype.is_floating and each.shape.rank in (2, 4)
-        }
+        usable = {name: x.shape[1:] for name, x in outputs.items() if x.dtype.is_floating and x.shape.rank in (2, 4)}
         for name in options.endpoints:
             if name not in usable:
                 raise UserError(f"model.endpoints: the module has no endpoint '{name}'. {suggest(name, usable)}")
         if not usable:
-            raise UserError(f"model.hub_module returns no vectors or feature maps, only {listing(found)}.")
+            raise UserError(f"model.hub_module returns no vectors or feature maps, only {listing(outputs)}.")
         self._shapes = {name: usable[name] for name in options.endpoints or sorted(usable.keys() - {"probabilities"})}
 
     def __call__(self, batch: Tensors) -> Tensors:
         """Returns each endpoint's features for a batch of images: [batch, features]."""
         options, patches = self._options, self._shape[0] if self._shape.rank == 4 else 1
-        found = with_batch_of_two(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
+        outputs = with_batch_of_two(self._endpoints, tf.reshape(batch["image"], [-1, *self._shape[-3:]]))
         budget = options.max_features / (patches if options.merge_patches == "concat" else 1)
         features = {}
         for name, shape in self._shapes.items():
-            x = pool_to(tf.ensure_shape(tf.cast(found[name], tf.float32), [None, *shape]), budget, options.pool)
+            x = pool_to(tf.ensure_shape(tf.cast(outputs[name], tf.float32), [None, *shape]), budget, options.pool)
             x = tf.reshape(x, [-1, patches, x.shape[-1]])
             merge = _MERGES.get(options.merge_patches)
-            features[FEATURES + name] = merge(x, 1) if merge else tf.reshape(x, [-1, patches * x.shape[-1]])
+            features[FEATURE_PREFIX + name] = merge(x, 1) if merge else tf.reshape(x, [-1, patches * x.shape[-1]])
         return features
 
     def _endpoints(self, images: tf.Tensor) -> Tensors:
+        """Calls the module on images from 0 to 255, and flattens its outputs into tensors by name."""
         low, high = self._options.input_range or (0, 255)
         outputs = self._call(images * ((high - low) / 255) + low)
-        if isinstance(outputs, list | tuple) and not hasattr(outputs, "_asdict"):
+        if hasattr(outputs, "_asdict"):
+            outputs = outputs._asdict()
+        elif isinstance(outputs, list | tuple):
             outputs = {f"output_{index}": each for index, each in enumerate(outputs)}
-        named = outputs._asdict() if hasattr(outputs, "_asdict") else outputs
-        if not isinstance(named, Mapping):
+        elif not isinstance(outputs, Mapping):
             return {"default": outputs}
-        nested = {name: tf.nest.flatten(each) for name, each in named.items()}
+        nested = {name: tf.nest.flatten(each) for name, each in outputs.items()}
         return {
             name if len(parts) == 1 else f"{name}_{index}": part
             for name, parts in nested.items()
@@ -111,6 +112,7 @@ class FrozenModule:
         }
 
     def _find_function(self) -> Any:
+        """Returns the configured signature, or else the module if it is callable, or else a standard signature."""
         wanted, signatures = self._options.signature, self.tracked.signatures
         if not wanted and callable(self.tracked):
             return self.tracked
@@ -121,6 +123,7 @@ class FrozenModule:
 
 
 def _module_folder(handle: str) -> str:
+    """Resolves `hub_module` to a folder. A run gives the export of its best checkpoint, or else its latest export."""
     if handle.startswith(("http://", "https://")):
         return resolve_module(handle)
     if (run := RunDir(handle)).exists():

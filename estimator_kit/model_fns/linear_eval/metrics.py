@@ -7,29 +7,30 @@ from estimator_kit.metrics.neighbours import Labelled, knn_accuracy
 
 
 class EndpointAccuracy(MeanOverExamples):
-    """Top-1 and top-5 for each endpoint; the plain names are those of `chosen`, or of the one with the best top-1."""
+    """Top-1 and top-5 accuracy of each endpoint's classifier.
+
+    `top1_accuracy` and `top5_accuracy` repeat those of the endpoint `chosen`, by default the one with the best top-1.
+    """
 
     def __init__(self, endpoints: Sequence[str], chosen: str | None = None) -> None:
         super().__init__()
         self._endpoints, self._chosen = endpoints, chosen
-        self.names = (
-            "top1_accuracy",
-            "top5_accuracy",
-            *(f"top{k}_accuracy_{name}" for name in endpoints for k in (1, 5)),
-        )
+        suffixes = ["", *(f"_{name}" for name in endpoints)]
+        self.names = tuple(f"top{k}_accuracy{suffix}" for suffix in suffixes for k in (1, 5))
 
     def score(self, example: Row, prediction: Row) -> tuple[float, ...]:
         probabilities = [prediction[f"probabilities_{name}"] for name in self._endpoints]
+        # The two zeros are placeholders, which `result` replaces.
         return (0, 0, *(in_top(each, int(example["label"]), k) for each in probabilities for k in (1, 5)))
 
     def result(self) -> dict[str, float]:
-        found = super().result()
-        best = self._chosen or max(self._endpoints, key=lambda name: found[f"top1_accuracy_{name}"])
-        return found | {f"top{k}_accuracy": found[f"top{k}_accuracy_{best}"] for k in (1, 5)}
+        results = super().result()
+        best = self._chosen or max(self._endpoints, key=lambda name: results[f"top1_accuracy_{name}"])
+        return results | {f"top{k}_accuracy": results[f"top{k}_accuracy_{best}"] for k in (1, 5)}
 
 
 class NearestNeighbours(Metric):
-    """`knn_accuracy` on one field of the examples."""
+    """The accuracy of a k-nearest-neighbour classifier on the features in one `field` of the examples."""
 
     names = ("knn_accuracy",)
 

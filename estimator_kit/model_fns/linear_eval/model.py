@@ -1,4 +1,4 @@
-"""Measures a module by classifiers on its frozen features."""
+"""Linear evaluation: measures a pretrained module by training classifiers on its frozen features."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from estimator_kit.inputs.source import Example
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.base import Accepts, ExportSpec, Model
 from estimator_kit.model_fns.linear_eval.features import FeatureDatasets, feature_widths
-from estimator_kit.model_fns.linear_eval.frozen_module import FEATURES, ModuleOptions
+from estimator_kit.model_fns.linear_eval.frozen_module import FEATURE_PREFIX, ModuleOptions
 from estimator_kit.model_fns.linear_eval.metrics import EndpointAccuracy, NearestNeighbours
 from estimator_kit.networks import layers
 from estimator_kit.networks.scope import Scope, constant
@@ -25,20 +25,21 @@ from estimator_kit.transforms.base import Tensors
 
 @register
 class LinearEval(Model, ModuleOptions):
-    """One independent classifier on each endpoint of a frozen module. An export answers with the best one."""
+    """Trains a separate classifier on each endpoint (output) of a frozen module. An export predicts with the best."""
 
     targets = ("label",)
     accepts = Accepts(class_weights=True, normalized_pixels=False, stacks=(None, "Patches"))
     locations: ClassVar[tuple[str, ...]] = ("hub_module",)
-    """It may move between two starts of a run, since the module's contents are checked."""
+    """Paths that may change when a run resumes. The module is identified by its fingerprint instead."""
 
     head: Literal["linear", "mlp"] = "linear"
+    """The classifier: `linear`, or `mlp` with one hidden layer."""
     hidden_units: PositiveInt = 1000
-    """Of the `mlp` head."""
+    """The size of the hidden layer of the `mlp` head."""
     neighbours: PositiveInt = 20
-    """Of the k-NN vote."""
+    """The number of nearest training images that vote in `knn_accuracy`."""
     answer_with: str | None = None
-    """The endpoint whose `probabilities` an export and `predict` give; by default the best."""
+    """The endpoint whose classifier gives `probabilities` in an export and in `predict`; by default the best."""
 
     @property
     def _endpoints(self) -> list[str]:
@@ -49,13 +50,14 @@ class LinearEval(Model, ModuleOptions):
         return FeatureDatasets(**fields, options=self)
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
+        """Maps each endpoint's features, [batch, features], to logits, [batch, classes], by endpoint name."""
         logits = {}
         for name in self._endpoints:
-            own, x = scope / name, tf.cast(inputs[FEATURES + name], scope.run.dtype)
-            x = layers.batch_norm(own / "standardize", x, gamma=None)
+            head, x = scope / name, tf.cast(inputs[FEATURE_PREFIX + name], scope.run.dtype)
+            x = layers.batch_norm(head / "standardize", x, gamma=None)
             if self.head == "mlp":
-                x = layers.dropout(own, tf.nn.relu(layers.dense(own / "hidden", x, self.hidden_units)), 0.5)
-            logits[name] = layers.dense(own / "logits", x, len(self.facts.labels), initializer=constant(0))
+                x = layers.dropout(head, tf.nn.relu(layers.dense(head / "hidden", x, self.hidden_units)), 0.5)
+            logits[name] = layers.dense(head / "logits", x, len(self.facts.labels), initializer=constant(0))
         return logits
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Loss]:
@@ -66,7 +68,7 @@ class LinearEval(Model, ModuleOptions):
 
     def decide(self, prediction: Row) -> Row:
         is_ensemble = prediction.keys() == {"probabilities"}
-        return prediction if is_ensemble else {**prediction, "probabilities": prediction[self._answer()]}
+        return prediction if is_ensemble else {**prediction, "probabilities": prediction[self._output_key()]}
 
     def export_spec(self) -> ExportSpec:
         return dataclasses.replace(
@@ -74,10 +76,11 @@ class LinearEval(Model, ModuleOptions):
             outputs=lambda predictions: dict(self.decide(predictions)),
             adjustable=("answer_with",),
             options_for=self._best_endpoint,
-            ensemble_outputs=lambda row: {"probabilities": row[self._answer()]},
+            ensemble_outputs=lambda row: {"probabilities": row[self._output_key()]},
         )
 
     def _best_endpoint(self, score: Callable[[], dict[str, float]]) -> dict[str, str | None]:
+        """Returns the option `answer_with`: as configured, or else the endpoint with the best top-1 in `score()`."""
         metrics = {} if self.answer_with or len(self._endpoints) == 1 else score()
         scores = {name: metrics[key] for name in self._endpoints if (key := f"top1_accuracy_{name}") in metrics}
         return {"answer_with": self.answer_with or max(scores, key=scores.__getitem__, default=None)}
@@ -85,17 +88,18 @@ class LinearEval(Model, ModuleOptions):
     def metrics(self) -> list[Metric]:
         return [
             EndpointAccuracy(self._endpoints, self.answer_with),
-            NearestNeighbours(FEATURES + self._last_vector(), self.neighbours),
+            NearestNeighbours(FEATURE_PREFIX + self._default_endpoint(), self.neighbours),
         ]
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
         write_labels(output, results, self.facts)
 
-    def _last_vector(self) -> str:
+    def _default_endpoint(self) -> str:
         return "pre_logits" if "pre_logits" in self._endpoints else self._endpoints[-1]
 
-    def _answer(self) -> str:
-        name = self.answer_with or self._last_vector()
+    def _output_key(self) -> str:
+        """Returns the name of the prediction that serves as `probabilities`."""
+        name = self.answer_with or self._default_endpoint()
         if name not in self._endpoints:
             raise UserError(f"model.answer_with: there is no endpoint '{name}'. {suggest(name, self._endpoints)}")
         return f"probabilities_{name}"
