@@ -14,12 +14,27 @@ NO_CLASS = -1
 
 
 def predicted_class(scores: np.ndarray) -> int:
-    """The argmax of scores: [classes], or `NO_CLASS` unless all are finite."""
+    """Picks the class with the highest score.
+
+    Args:
+        scores: Logits or probabilities, [classes].
+
+    Returns:
+        Its index, or `NO_CLASS` if any score is NaN or infinite.
+    """
     return int(scores.argmax()) if np.isfinite(scores).all() else NO_CLASS
 
 
 def class_name(labels: Sequence[str], index: int) -> str:
-    """Returns the label of the class `index`, which may be `NO_CLASS`."""
+    """Names a predicted class.
+
+    Args:
+        labels: The class names, such as `facts.labels`.
+        index: A class index, or `NO_CLASS`.
+
+    Returns:
+        The class's name, or "(not finite)".
+    """
     return "(not finite)" if index == NO_CLASS else labels[index]
 
 
@@ -52,6 +67,7 @@ class Gallery:
 
 
 Section = Table | Gallery
+"""A part of the report that a metric adds."""
 
 
 class Worst:
@@ -62,7 +78,13 @@ class Worst:
         self._entries: list[tuple[float, str, Callable[[], Any]]] = []
 
     def add(self, score: float, caption: str, draw: Callable[[], Any]) -> None:
-        """Offers an example. `draw` returns its picture, and is called only if the example is kept to the end."""
+        """Adds an example, which is kept while its score is among the lowest.
+
+        Args:
+            score: Lower is worse.
+            caption: The text below its picture.
+            draw: Returns its picture. It is called only for the examples that are kept to the end.
+        """
         bisect.insort(self._entries, (score, caption, draw), key=lambda entry: entry[:2])
         del self._entries[self._count :]
 
@@ -74,13 +96,21 @@ class Worst:
 class Run(Protocol):
     """Gives a metric access to the training data, and to the checkpoint that is being evaluated."""
 
-    def training_examples(self) -> Iterable[Row]: ...
+    def training_examples(self) -> Iterable[Row]:
+        """Returns the examples of the training split, without augmentation."""
 
     def training_predictions(self) -> Iterable[tuple[Row, Row]]:
-        """(example, prediction) for the training split, as evaluation would see it."""
+        """Returns (example, prediction) pairs for the training split, computed as in evaluation."""
 
     def predictions(self, examples: Sequence[Row]) -> list[Row]:
-        """Returns the checkpoint's predictions for `examples`, which the metric may construct itself."""
+        """Runs the checkpoint on examples, which the metric may construct itself.
+
+        Args:
+            examples: Each has the fields that a data class would read.
+
+        Returns:
+            One prediction for each, in order.
+        """
 
 
 class Metric:
@@ -142,5 +172,14 @@ class MeanOverExamples(Metric):
 
 
 def in_top(scores: np.ndarray, label: int, count: int) -> bool:
-    """Whether all scores are finite, and `label` is among the `count` highest. The earlier class wins a tie."""
+    """Tells whether a prediction is correct for top-k accuracy.
+
+    Args:
+        scores: Logits or probabilities, [classes].
+        label: The index of the true class.
+        count: The k of top-k.
+
+    Returns:
+        Whether all scores are finite and `label` is among the `count` highest. The earlier class wins a tie.
+    """
     return bool(np.isfinite(scores).all()) and label in np.argsort(-scores, kind="stable")[:count]

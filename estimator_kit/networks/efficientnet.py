@@ -26,10 +26,12 @@ _WIDTHS_AND_DEPTHS = [(1.0, 1.0), (1.0, 1.1), (1.1, 1.2), (1.2, 1.4), (1.4, 1.8)
 
 @register
 class EfficientNet(Encoder):
-    """`variant` 0 to 7 is B0 to B7. Stochastic depth grows from 0 in the first block to about `drop_rate`."""
+    """EfficientNet, without the final 1x1 expansion."""
 
     variant: Annotated[int, Field(ge=0, le=7)] = 0
+    """0 to 7, for B0 to B7."""
     drop_rate: BelowOne = 0.2
+    """The stochastic depth rate, which grows from 0 in the first block to about this in the last."""
 
     def strides(self) -> list[int]:
         return [2, 4, 8, 16, 32]

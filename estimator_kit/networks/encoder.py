@@ -18,8 +18,14 @@ _NORMALIZATIONS = {
 class Encoder(Component):
     """The base class of image encoders, which turn raw pixels into named feature maps.
 
-    A subclass implements `endpoints` and `strides`. A model calls it as `encoder(scope / "encoder", images)`. The
-    input's mean and standard deviation are variables, so checkpoints, exports and warm starts carry them.
+    A model declares the option `encoder: Encoder`, and calls it in `network` in one of two ways:
+
+        maps = self.encoder(scope / "encoder", images)  # by name, each [batch, rows, columns, channels]
+        vector = self.encoder.summary(scope / "encoder", images)  # [batch, features]
+
+    The feature maps are ordered from the finest to the coarsest, and `strides()` gives their strides. A subclass
+    implements `endpoints` and `strides`. The input's mean and standard deviation are variables, so checkpoints, exports
+    and warm starts carry them.
     """
 
     kind: ClassVar[str] = "encoder"
@@ -46,15 +52,39 @@ class Encoder(Component):
         return self.endpoints(scope, tf.reshape(tf.cast(rows, scope.run.dtype), shape))
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Returns the feature maps, as `__call__` does, for normalised images `x` in the compute dtype."""
+        """Runs the network. A subclass implements this, and `__call__` calls it.
+
+        Args:
+            scope: Holds the encoder's variables.
+            x: Normalised images, [batch, height, width, 3], in the compute dtype.
+
+        Returns:
+            Feature maps by name, from the finest to the coarsest, each [batch, rows, columns, channels].
+        """
         raise NotImplementedError
 
     def vectors(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Pools the coarsest feature map `x`. Returns [batch, features] tensors by name; the last is `pre_logits`."""
+        """Turns the coarsest feature map into feature vectors; by default by global average pooling.
+
+        Args:
+            scope: Holds the encoder's variables.
+            x: The last of the feature maps, [batch, rows, columns, channels].
+
+        Returns:
+            [batch, features] tensors by name. The last is `pre_logits`.
+        """
         return {"pre_logits": tf.reduce_mean(x, [1, 2])}
 
     def summary(self, scope: Scope, images: tf.Tensor) -> tf.Tensor:
-        """Returns one feature vector for each of the raw `images`: `pre_logits`, [batch, features]."""
+        """Computes one feature vector for each image: the `pre_logits` of `vectors`.
+
+        Args:
+            scope: Holds the encoder's variables.
+            images: [batch, height, width, 3] of float32, from 0 to 255.
+
+        Returns:
+            [batch, features], in the compute dtype.
+        """
         return self.vectors(scope, list(self(scope, images).values())[-1])["pre_logits"]
 
     def strides(self) -> list[int]:

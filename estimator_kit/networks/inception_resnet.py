@@ -27,10 +27,12 @@ _RESIDUALS: list[tuple[float, list[Tower]]] = [
 
 @register
 class InceptionResNetV2(Encoder):
-    """`units` counts the residual units of the three blocks; `width` scales every layer."""
+    """Inception-ResNet-v2, padded so that every stride halves the size exactly."""
 
     units: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] = [10, 20, 10]
+    """The number of residual units in each of the three blocks."""
     width: Positive = 1.0
+    """A multiplier for the channels of every layer."""
 
     def strides(self) -> list[int]:
         return [2, 4, 8, 16, 32]

@@ -159,7 +159,14 @@ def normalize(
 
 
 def uses_batch_statistics(scope: Scope) -> bool:
-    """Whether the batch norm in `scope` uses the batch's statistics: in training, unless it is frozen."""
+    """Tells whether a batch norm uses the batch's statistics rather than its moving ones.
+
+    Args:
+        scope: The batch norm's scope.
+
+    Returns:
+        True in training, unless the layer is frozen.
+    """
     return scope.run.training and not any(scope.run.is_frozen(scope.name(leaf)) for leaf in ("gamma", "moving_mean"))
 
 
@@ -259,5 +266,12 @@ def upsample(x: tf.Tensor, factor: int = 2) -> tf.Tensor:
 
 
 def dimensions(x: tf.Tensor) -> list[tf.Tensor | int]:
-    """Returns the shape of `x` as a list: an int for each static size, and a scalar tensor for each dynamic one."""
+    """Returns a tensor's shape, as static as possible: `batch, height, width, channels = dimensions(x)`.
+
+    Args:
+        x: A tensor of known rank.
+
+    Returns:
+        An int for each static axis, and a scalar int32 tensor for each dynamic one.
+    """
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]

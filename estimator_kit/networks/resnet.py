@@ -25,16 +25,20 @@ _UNITS = {
 
 
 class _Residual(Encoder):
-    """A stem, then blocks of units. `units` lists any other depth; `width` is 64 in the papers."""
+    """The base of residual networks: a stem, followed by blocks of residual units."""
 
     depth: Literal[10, 18, 34, 50, 101, 152, 200] = 50
+    """The number of layers, as in the papers. From 50 on, the units are bottlenecks."""
     units: list[PositiveInt] | None = None
     """The number of units in each block. It overrides those of `depth`."""
     width: PositiveInt = 64
+    """The base number of channels, which doubles with each block; 64 in the papers."""
     stem: Literal["standard", "unstrided", "small"] = "standard"
-    """`standard` has stride 4, `unstrided` 2, and `small`, for tiny pictures, 1."""
+    """The first layers: `standard` has stride 4, `unstrided` 2, and `small`, for tiny images, 1."""
     block_strides: list[Literal[1, 2]] | None = None
+    """The stride of each block; by default 1 for the first and 2 for the others."""
     last_relu: bool = True
+    """Whether the last feature map goes through a ReLU. ResNet version 1 always has it."""
 
     def conflicts(self) -> dict[str, str]:
         blocks, strides = len(self.units or _UNITS[self.depth]), self.block_strides
@@ -77,6 +81,7 @@ class ResNet(_Residual):
     """A residual network: `version` 1 normalises after each convolution, 2 before it."""
 
     version: Literal[1, 2] = 1
+    """1 is the original ResNet, and 2 the pre-activation one."""
 
     def conflicts(self) -> dict[str, str]:
         if self.version == 1 and not self.last_relu:

@@ -13,16 +13,30 @@ from estimator_kit.compat import tf, tf1
 from estimator_kit.networks.replicas import Replicas
 
 Initializer = Callable[[Sequence[int], Any], tf.Tensor]
-"""(shape, stateless seed) -> values."""
+"""A function from (shape, stateless seed) to a variable's initial float32 value."""
 
 
 def normal(deviation: float) -> Initializer:
-    """Returns an initialiser that draws from a normal distribution with mean 0 and this standard `deviation`."""
+    """Creates an initialiser that draws from a normal distribution with mean 0.
+
+    Args:
+        deviation: The standard deviation.
+
+    Returns:
+        An initialiser for `Scope.variable` or a layer.
+    """
     return lambda shape, seed: tf.random.stateless_normal(shape, seed, stddev=deviation)
 
 
 def constant(value: float | Sequence[float]) -> Initializer:
-    """Returns an initialiser that broadcasts `value` to the variable's shape."""
+    """Creates an initialiser with a fixed value.
+
+    Args:
+        value: A number, or a sequence that is broadcast to the variable's shape.
+
+    Returns:
+        An initialiser for `Scope.variable` or a layer.
+    """
     return lambda shape, seed: tf.broadcast_to(tf.constant(value, tf.float32), shape)
 
 
@@ -31,15 +45,18 @@ class Weights:
     """The variables of one network, each created on first use."""
 
     seed: int = 0
+    """The run's seed. Together with a variable's name, it determines the initial value."""
     restored: bool = False
     """Whether the values will come from a checkpoint. If so, they start as zeros, which is faster."""
     variables: dict[str, tf.Variable] = field(default_factory=dict)
+    """The variables so far, by full name."""
     fixed: set[str] = field(default_factory=set)
     """The names of variables that the network marks as not trainable, such as those of a frozen Keras layer."""
     kept: dict[str, Any] = field(default_factory=dict)
     """Objects that own variables, such as Keras models, by the path of their scope."""
 
     def get(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool) -> tf.Variable:
+        """Returns the variable with the full `name`, created on first use. The rest is as in `Scope.variable`."""
         if name not in self.variables:
             seed = [self.seed, name_hash(name)]
             with tf.init_scope(), tf.name_scope(""):
@@ -50,6 +67,7 @@ class Weights:
         return self.variables[name]
 
     def trainable(self) -> dict[str, tf.Variable]:
+        """Returns the variables that the network lets an optimiser update, by name."""
         return {name: each for name, each in self.variables.items() if each.trainable and name not in self.fixed}
 
 
@@ -66,22 +84,31 @@ class ForwardContext:
     """The settings of one forward pass, and the batch statistics and penalties that it collects."""
 
     training: bool = False
+    """Whether this is a training step, with dropout and batch statistics."""
     serving: bool = False
     """Whether the graph is built for an export."""
     dtype: tf.DType = tf.float32
+    """The dtype to compute in. Variables are always float32."""
     static_shapes: bool = False
+    """Whether every shape must be known when the graph is built, as XLA and TPUs require."""
     replicas: Replicas = field(default_factory=Replicas)
+    """The replicas that share the global batch."""
     sync_batch_norm: bool = True
+    """Whether batch statistics are computed over all replicas."""
     is_frozen: Callable[[str], bool] = lambda name: False
+    """Tells by a variable's full name whether `update.freeze` matches it."""
     step_seed: tf.Tensor | None = None
-    """An int64 scalar, the same on all replicas."""
+    """The step's random seed: an int64 scalar, the same on all replicas."""
     example_seeds: tf.Tensor | None = None
-    """[batch] of int32, each a function of the example's position in the stream."""
+    """Each example's random seed, derived from its position in the input stream: [batch] of int32."""
     statistics: dict[str, list[Statistic]] = field(default_factory=dict)
+    """The batch statistics so far, by the name of the moving average that they update."""
     penalties: list[tf.Tensor] = field(default_factory=list)
+    """Scalars to add to the training loss, from Keras regularisers and `add_loss`."""
     regularizers: set[Callable[[], Any]] = field(default_factory=set)
     """The weight regularisers that `penalties` already holds: each counts once, however often its layer is called."""
     draws: list[str] = field(default_factory=list)
+    """The scope of each call of `Scope.seed` so far."""
 
     def mean_statistics(self) -> dict[str, Statistic]:
         """Returns each statistic, averaged over the calls of its layer."""
@@ -111,14 +138,18 @@ class Scope:
     path: str = ""
 
     def __truediv__(self, name: str) -> "Scope":
+        """Returns the child scope `name`, which may itself contain slashes."""
         return Scope(self.weights, self.run, self.name(name))
 
-    def for_inference(self) -> "Scope":
-        """Returns this scope with training off: no dropout, and batch norm uses its moving statistics."""
-        return replace(self, run=replace(self.run, training=False))
-
     def name(self, leaf: str) -> str:
-        """Returns the full name of `leaf` in this scope, such as "head/kernel"."""
+        """Returns a variable's full name.
+
+        Args:
+            leaf: Its name within this scope, such as "kernel".
+
+        Returns:
+            The scope's path and `leaf`, such as "head/kernel".
+        """
         return f"{self.path}/{leaf}" if self.path else leaf
 
     def variable(self, leaf: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> tf.Tensor:
@@ -136,7 +167,11 @@ class Scope:
         return tf.convert_to_tensor(self.weights.get(self.name(leaf), shape, initializer, trainable))
 
     def seed(self) -> tf.Tensor:
-        """Returns a seed for `tf.random.stateless_*` in training: new at each call and step, equal on replicas."""
+        """Derives a seed for `tf.random.stateless_*`. Call it only in training.
+
+        Returns:
+            [2] of int64. It differs at each call and step, and is the same on all replicas and after a resume.
+        """
         self.run.draws.append(self.path)
         salt = name_hash(f"{self.path}:{self.run.draws.count(self.path)}")
         return tf.stack([self.run.step_seed, tf.constant(salt, tf.int64)])

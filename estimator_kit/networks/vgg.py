@@ -11,13 +11,14 @@ from estimator_kit.registry import register
 
 @register
 class VGG(Encoder):
-    """VGG-19 by default. `dense_units: 0` replaces the two dense layers with global average pooling, for any image
-    size.
-    """
+    """VGG with batch norm; VGG-19 by default."""
 
     units: list[PositiveInt] = [2, 2, 4, 4, 4]
+    """The number of 3x3 layers in each block."""
     width: PositiveInt = 64
+    """The channels of the first block. They double with each block, up to 8 times this."""
     dense_units: NonNegativeInt = 4096
+    """The size of the two dense layers. 0 replaces them with global average pooling, for any image size."""
 
     def strides(self) -> list[int]:
         return [2**block for block in range(len(self.units))]

@@ -6,7 +6,16 @@ from estimator_kit.compat import tf
 
 
 class Loss(NamedTuple):
-    """A weighted loss term. Its value is `sum(total) / sum(weight)` over the global batch. Both are [batch]."""
+    """A loss term whose examples have different weights. Return it from `Model.losses`.
+
+    Its value is `sum(total) / sum(weight)`, with both sums over the global batch. For a mean over labelled pixels:
+
+        Loss(tf.reduce_sum(errors * labelled, [1, 2]), tf.reduce_sum(labelled, [1, 2]))
+
+    Attributes:
+        total: [batch], each example's loss, already multiplied by its weight.
+        weight: [batch], each example's weight; or a scalar, which every example gets.
+    """
 
     total: tf.Tensor
     weight: tf.Tensor

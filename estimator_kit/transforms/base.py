@@ -75,11 +75,25 @@ class Transform(Component):
         return picture
 
     def changes(self, size: Sequence[int] | None) -> bool:
-        """Whether `apply` changes an image whose (height, width) is `size`. None stands for any size."""
+        """Tells whether `apply` changes an image of some size. By default, whether the class overrides `apply`.
+
+        Args:
+            size: The image's (height, width), or None for any size.
+
+        Returns:
+            False only if `apply` can be skipped.
+        """
         return type(self).apply is not Transform.apply
 
     def unstacked(self, earlier: list["Transform"]) -> list["Transform"]:
-        """Returns the transforms up to this one for an export of single images, given the `earlier` ones."""
+        """Adapts a chain for an export that takes single images. By default it drops a transform that `stacks`.
+
+        Args:
+            earlier: The export's transforms before this one.
+
+        Returns:
+            The export's transforms up to and including this one.
+        """
         return earlier if self.stacks else [*earlier, self]
 
 

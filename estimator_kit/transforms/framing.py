@@ -1,7 +1,7 @@
 """Transforms that set a picture's size: resizing, padding and cropping."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -97,8 +97,7 @@ class ResizeRandomMethod(_Resizing):
         return resize(example, self.size)
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        methods: tuple[Method, ...] = ("bilinear", "nearest", "bicubic", "area")
-        branches = [lambda method=method: resize(example, self.size, method) for method in methods]
+        branches = [lambda method=method: resize(example, self.size, method) for method in get_args(Method)]
         return tf.switch_case(pick(uniform(seed, 1)[0], len(branches)), branches)
 
 
@@ -129,14 +128,6 @@ class CentralCrop(Transform):
 
 
 @register
-class Crop(CentralCrop):
-    """A random window of `size` in training, the middle one in evaluation."""
-
-    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _random_window(example, self.size, seed)
-
-
-@register
 class RandomCrop(Transform):
     """A random window of `size` in training; evaluation sees the whole picture. Small pictures are mirrored."""
 
@@ -144,6 +135,11 @@ class RandomCrop(Transform):
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
         return _random_window(example, self.size, seed)
+
+
+@register
+class Crop(CentralCrop, RandomCrop):
+    """A random window of `size` in training, the middle one in evaluation."""
 
 
 @register
@@ -162,9 +158,8 @@ class Pad(CentralCrop):
         return on_pictures(example, lambda picture: window(picture, _centred(size, size_of(image)), size))
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _random_window(
-            example, self.size, seed, max(self.size) if self.min_padding is None else self.min_padding
-        )
+        margin = max(self.size) if self.min_padding is None else self.min_padding
+        return _random_window(example, self.size, seed, margin)
 
 
 @register

@@ -1,6 +1,7 @@
 """Random flips, rotations and warps that keep an image's size. Evaluation skips them."""
 
 import math
+from typing import ClassVar
 
 from estimator_kit.compat import tf
 from estimator_kit.config.options import BelowOne, Fraction, Positive
@@ -9,29 +10,29 @@ from estimator_kit.transforms.base import Tensors, Transform, on_pictures, pick,
 from estimator_kit.transforms.framing import size_of
 
 
-def _reverse(example: Tensors, axis: int, wanted: tf.Tensor) -> Tensors:
-    axes = tf.fill([tf.cast(wanted, tf.int32)], axis)
-    return on_pictures(example, lambda picture: tf.reverse(picture, axes))
+class _Flip(Transform):
+    axis: ClassVar[int]
+
+    probability: Fraction = 0.5
+    """The probability that an example is flipped."""
+
+    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        axes = tf.fill([tf.cast(uniform(seed, 1)[0] < self.probability, tf.int32)], self.axis)  # [axis] or []
+        return on_pictures(example, lambda picture: tf.reverse(picture, axes))
 
 
 @register
-class FlipLeftRight(Transform):
+class FlipLeftRight(_Flip):
     """Mirrors left to right."""
 
-    probability: Fraction = 0.5
-
-    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _reverse(example, 1, uniform(seed, 1)[0] < self.probability)
+    axis = 1
 
 
 @register
-class FlipUpDown(Transform):
+class FlipUpDown(_Flip):
     """Mirrors top to bottom."""
 
-    probability: Fraction = 0.5
-
-    def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _reverse(example, 0, uniform(seed, 1)[0] < self.probability)
+    axis = 0
 
 
 @register
