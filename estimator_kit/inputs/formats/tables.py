@@ -1,51 +1,168 @@
-"""Reads CSV files and lists as people and spreadsheets save them."""
+"""Reads tables (CSV, TSV, JSON Lines and Parquet) and text lists, for every data class."""
 
-import csv
 import io
-from collections.abc import Iterator, Sequence
+import itertools
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, suggest
+from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.inputs.formats import delimited, typed_tables
 
-MAX_FIELD_CHARACTERS, MAX_LINE_CHARACTERS = 2**26, 2**22
-csv.field_size_limit(MAX_FIELD_CHARACTERS)
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+MAX_LINE_CHARACTERS = 2**22
+_HEADER_WITHIN_LINES = 30
+_NOT_TABLES = {
+    (".xlsx", ".xls", ".ods", ".numbers"): "a spreadsheet. Save it as CSV UTF-8",
+    (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z"): "an archive or a compressed file. Unpack it first",
+}
+
+Names = str | Sequence[str]
+"""A column's name, or its usual names in order of preference."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
+    """One row of a table."""
+
     place: str
     """`file:line`, for messages."""
     cells: list[str]
 
 
+@dataclass(frozen=True)
+class Table:
+    """A header and the rows below it. Column names match in any letter case, with or without `_`, `-` and spaces."""
+
+    header: Line
+    rows: list[Line]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip() for cell in self.header.cells]
+
+    def find(self, names: Names) -> int | None:
+        """Returns the index of the column with the first of `names` that the header has, or None."""
+        for name, fold in itertools.product(_each(names), (str.casefold, folded)):
+            found = [index for index, own in enumerate(self.names) if fold(own) == fold(name)]
+            if len(found) > 1:
+                raise UserError(f"{self.header.place}: the header has {len(found)} columns '{name}'. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def index(self, names: Names, option: str = "") -> int:
+        """Like `find`, but a missing column is an error, which mentions the config key `option`."""
+        if (found := self.find(names)) is not None:
+            return found
+        first, *others = _each(names)
+        raise UserError(
+            f"{self.header.place}: the header needs one column '{first}'"
+            + (f" (or {listing(others)})" if others else "")
+            + f". {suggest(first, filter(None, self.names))}"
+            + (f" Name the column with {option}." if option else "")
+        )
+
+    def select(self, indices: Sequence[int], strip: bool = True) -> list[Line]:
+        """Returns the rows with only the given columns, by default without the spaces around each cell."""
+        if not self.rows:
+            raise UserError(f"{self.header.place}: there are no rows below the header.")
+        width, last, selected = len(self.header.cells), max(indices), []
+        for row in self.rows:
+            if len(row.cells) <= last or "".join(row.cells[width:]).strip():
+                raise UserError(f"{row.place}: {len(row.cells)} cells, but the header has {width}.")
+            cells = [row.cells[index].strip() if strip else row.cells[index] for index in indices]
+            if typed_tables.BINARY in cells:
+                raise UserError(
+                    f"{row.place}: the column '{self.names[indices[cells.index(typed_tables.BINARY)]]}' holds bytes, "
+                    "not text. Save embedded images as files, and list their names."
+                )
+            selected.append(Line(row.place, cells))
+        return selected
+
+
+def is_table(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def folded(name: str) -> str:
+    """Returns the form in which column names are compared: `Image ID` and `image_id` both give `imageid`."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def read_columns(path: str, columns: Sequence[Names]) -> list[Line]:
+    """Returns the rows of a table, with the cells of `columns` in that order.
+
+    Example: `read_columns(path, [("id", "ImageId"), "label"])`.
+    """
+    table = read_table(path, columns)
+    return table.select([table.index(names) for names in columns])
+
+
+def read_table(path: str, expected: Iterable[Names] = (), separators: str = delimited.SEPARATORS) -> Table:
+    """Reads a whole table. The suffix tells JSON Lines and Parquet from delimited text.
+
+    Args:
+        path: The file.
+        expected: Columns that the header may have. They tell it from a title above it.
+        separators: The characters that may separate cells. The header or a `sep=` line shows which one does.
+
+    Returns:
+        The table. Of a file without a header, `header` is the first row.
+    """
+    if path.lower().endswith(".parquet"):
+        rows: Iterable[tuple[str, list[str]]] = typed_tables.parquet_rows(path)
+    elif path.lower().endswith((".jsonl", ".ndjson")):
+        rows = typed_tables.json_rows(path, read_lines(path))
+    else:
+        rows = _delimited_rows(path, [set(map(folded, _each(names))) for names in expected], separators)
+    lines = list(itertools.starmap(Line, rows))
+    if not (lines and lines[0].cells):
+        raise UserError(f"{path} has no rows.")
+    return Table(lines[0], lines[1:])
+
+
 def read_lines(path: str) -> Iterator[tuple[str, str]]:
-    """(`file:line`, text) of each line that is not blank."""
-    for number, text in enumerate(io.StringIO(files.read_text(path), newline=None), 1):
+    """Yields (`file:line`, text) for each line that is not blank."""
+    for number, text in enumerate(io.StringIO(_read_text(path)), 1):
         if len(text) > MAX_LINE_CHARACTERS:
             raise UserError(f"{path}:{number}: the line is longer than {MAX_LINE_CHARACTERS:,} characters, the limit.")
         if text.strip():
             yield f"{path}:{number}", text.rstrip("\n")
 
 
-def read_columns(path: str, columns: Sequence[str]) -> list[Line]:
-    """The named columns of a table with a header. The header shows which separator the file uses."""
-    text = files.read_text(path)
-    header = next((line for line in text.splitlines() if line.strip(" \t,;|")), "")
-    separator = max(",\t;|", key=header.count)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        lines = [Line(f"{path}:{reader.line_num}", cells) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise UserError(f"{path}:{reader.line_num}: {error}. Check the quotes up to this line.") from None
-    if len(lines) < 2:
-        raise UserError(f"{path} has no rows below a header with the columns {', '.join(columns)}.")
-    names = [name.strip().casefold() for name in lines[0].cells]
-    for column in columns:
-        if names.count(column.casefold()) != 1:
-            raise UserError(f"{lines[0].place}: the header needs one column '{column}'. {suggest(column, names)}")
-    places = [names.index(column.casefold()) for column in columns]
-    for line in lines[1:]:
-        if len(line.cells) <= max(places) or "".join(line.cells[len(names) :]).strip():
-            raise UserError(f"{line.place}: {len(line.cells)} cells, but the header has {len(names)}.")
-    return [Line(line.place, [line.cells[place].strip() for place in places]) for line in lines[1:]]
+def _each(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _read_text(path: str) -> str:
+    for suffixes, advice in _NOT_TABLES.items():
+        if path.lower().endswith(suffixes):
+            raise UserError(f"{path} is {advice}.")
+    return files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _delimited_rows(path: str, expected: list[set[str]], separators: str) -> Iterator[tuple[str, list[str]]]:
+    """Yields the rows from the header on: the first line of several cells that has the most expected columns."""
+    lines = _read_text(path).split("\n", _HEADER_WITHIN_LINES)
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t ]*', lines[0], re.IGNORECASE):
+        separators, lines[0] = declared[1], ""
+
+    def separator(line: str) -> str:
+        return max(separators, key=re.sub('"[^"]*"', "", line).count)
+
+    def likeness(line: str) -> tuple[int, bool, bool]:
+        cells = [folded(cell.strip(' "')) for cell in line.split(separator(line))]
+        return sum(not names.isdisjoint(cells) for names in expected), sum(map(bool, cells)) > 1, any(cells)
+
+    scores = [likeness(line) for line in lines[:_HEADER_WITHIN_LINES]]
+    first = scores.index(max(scores))
+    if title := [line.strip() for line, score in zip(lines[:first], scores, strict=False) if score[-1]]:
+        log.info("%s: the table starts on line %d, below the title '%.80s'.", path, first + 1, listing(title, 2))
+    for number, cells in delimited.split("\n".join(lines[first:]), separator(lines[first]), path, first):
+        yield f"{path}:{number}", cells

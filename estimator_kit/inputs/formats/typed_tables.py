@@ -1,0 +1,79 @@
+"""Reads JSON Lines and Parquet files, and turns their values into the text that a CSV file would hold."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from estimator_kit import files
+from estimator_kit.errors import UserError
+
+MAX_CELLS, MAX_PARQUET_BYTES = 50_000_000, 2**30
+BINARY = "\0binary"
+"""Stands for a value that is not text, such as an embedded image."""
+
+Rows = list[tuple[str, list[str]]]
+"""The location and the cells of each row, starting with the header."""
+
+
+def json_rows(path: str, lines: Iterable[tuple[str, str]]) -> Rows:
+    """Parses one JSON object from each (location, text). A key that an object lacks is an empty cell."""
+    records = []
+    for location, text in lines:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{location}: not valid JSON: {getattr(error, 'msg', error)}.") from None
+        if not isinstance(record, dict):
+            raise UserError(f'{location}: each line must be a JSON object, such as {{"image": "1.jpg"}}.')
+        records.append((location, record))
+    names = list(dict.fromkeys(name for _, record in records for name in record))
+    _require_size(path, len(records) * len(names))
+    return [(path, names), *((where, [_text(record.get(name)) for name in names]) for where, record in records)]
+
+
+def parquet_rows(path: str) -> Rows:
+    """Reads a Parquet file. Columns that hold bytes are not loaded: each of their cells is `BINARY`."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with files.reading(path), files.open_binary(path) as file:
+        try:
+            parquet = pyarrow.parquet.ParquetFile(file)
+            names = parquet.schema_arrow.names
+            leaves = [parquet.schema.column(index) for index in range(len(parquet.schema))]
+            binary = {leaf.path.split(".")[0] for leaf in leaves if _holds_bytes(leaf)}
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+            loaded = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] not in binary]
+            _require_size(
+                path, sum(chunk.num_values for chunk in chunks), sum(chunk.total_uncompressed_size for chunk in loaded)
+            )
+            rows, size = [(path, names)], 0
+            for batch in parquet.iter_batches(64, columns=[name for name in names if name not in binary]):
+                _require_size(path, 0, size := size + batch.nbytes)  # a repeated value is stored only once
+                for record in batch.to_pylist():
+                    rows.append((f"{path} (row {len(rows)})", [_text(record.get(name, BINARY)) for name in names]))
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise UserError(f"{path} is damaged or not a Parquet file: {files.reason(error)}.") from None
+    return rows
+
+
+def _holds_bytes(column: Any) -> bool:
+    return column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE"
+
+
+def _require_size(path: str, cells: int, size: int = 0) -> None:
+    if cells > MAX_CELLS or size > MAX_PARQUET_BYTES:
+        raise UserError(
+            f"{path} holds more than {MAX_CELLS:,} values or {MAX_PARQUET_BYTES:,} bytes, which is the limit for one "
+            "table. Drop unused columns, or cut it into several files."
+        )
+
+
+def _text(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
