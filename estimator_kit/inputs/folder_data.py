@@ -61,7 +61,7 @@ class FolderData(HoldoutData):
         root = self.folder()
         if self.splits:
             return folders.named_splits(root, self.splits)
-        return {name: [path] for name, path in folders.split_folders(root).items()} or {TRAIN: [root]}
+        return folders.split_folders(root) or {TRAIN: [root]}
 
     def split_files(self) -> dict[str, list[str]]:
         """For data whose splits are files, not folders."""

@@ -1,59 +1,88 @@
-"""Finds users' files: any letter case, past hidden and stray files."""
+"""Finds users' files in any letter case and Unicode form, skipping hidden ones."""
 
+import contextlib
 import glob
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePath
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs.base import TRAIN, VALIDATION
+from estimator_kit.inputs.layout.names import TEST, by_split, folded
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-_SPLIT_NAMES = {TRAIN: ("train", "training"), VALIDATION: ("validation", "val", "valid", "dev"), "test": ("test",)}
+_SPLIT_FILES = {TRAIN: ("train", "training"), VALIDATION: ("validation", "val", "valid", "dev"), TEST: ("test",)}
 
 
 def require_folder(path: str, key: str) -> str:
+    """Returns `path` if it is a folder; otherwise raises an error that names the option `key`."""
     if not files.is_folder(path):
         raise UserError(f"{key}: {path} {'is not a folder' if files.exists(path) else 'does not exist'}.")
     return path
 
 
 def visible(folder: str) -> list[str]:
-    """The paths in a folder, without the hidden files that operating systems leave."""
-    names = [name for name in files.names_in(folder) if not name.startswith(".") and name != "__MACOSX"]
-    return [os.path.join(folder, name) for name in names]
+    """Returns the sorted paths in a folder, without the hidden files that operating systems leave."""
+    return [os.path.join(folder, name) for name in files.names_in(folder) if _is_visible(name)]
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def entries(folder: str) -> tuple[list[str], list[str]]:
+    """Returns the visible files and the visible subfolders of a folder, without links back to a folder above."""
+    if not files.is_local(folder):
+        is_folder = {path: not is_image(path) and files.is_folder(path) for path in visible(folder)}
+    else:
+        is_folder = {}
+        with contextlib.suppress(files.Missing), files.reading(folder), os.scandir(folder) as found:
+            for entry in sorted(found, key=lambda entry: entry.name):
+                is_link = entry.is_symlink()
+                is_own_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
+                if _is_visible(entry.name) and not (is_link and is_own_folder and _leads_back(entry.path)):
+                    is_folder[entry.path] = is_own_folder
+    return [path for path in is_folder if not is_folder[path]], [path for path in is_folder if is_folder[path]]
+
+
+def _leads_back(link: str) -> bool:
+    target = os.path.join(os.path.realpath(link), "")
+    return any(os.path.join(os.path.realpath(above), "").startswith(target) for above in PurePath(link).parents)
 
 
 def subfolders(folder: str) -> list[str]:
-    return [path for path in visible(folder) if not is_image(path) and files.is_folder(path)]
+    """Returns the paths of the visible folders in a folder."""
+    return entries(folder)[1]
 
 
 def child(folder: str, *names: str) -> str | None:
-    """The first of `names` that is in the folder, in any letter case."""
-    present = {os.path.basename(path).casefold(): path for path in visible(folder)}
+    """Returns the path of the first of `names` that is in the folder, in any letter case and Unicode form."""
+    present = {folded(os.path.basename(path)): path for path in visible(folder)}
     for name in names:
         if files.exists(exact := os.path.join(folder, name)):
             return exact
-        if name.casefold() in present:
-            return present[name.casefold()]
+        if folded(name) in present:
+            return present[folded(name)]
     return None
 
 
-def split_folders(root: str) -> dict[str, str]:
-    """The folders that are named after splits, if `train` is among them."""
-    found = {split: child(root, *names) for split, names in _SPLIT_NAMES.items()}
-    return {split: path for split, path in found.items() if path} if found[TRAIN] else {}
+def split_folders(root: str) -> dict[str, list[str]]:
+    """Returns the folders that are named after each split, if `train` is among them."""
+    found = by_split(subfolders(root))
+    return found if TRAIN in found else {}
 
 
 def split_files(root: str, suffixes: Iterable[str]) -> dict[str, list[str]]:
-    """The files that are named after splits, as `dev.tsv` or `train-007.tfrecord`, if `train` is among them.
+    """Returns the files that are named after splits, as `dev.tsv` or `train-007.tfrecord`, if `train` is among them.
 
     Of a split that is there in several formats, the one with the earliest suffix is taken.
     """
     found: dict[str, list[str]] = {}
     paths = visible(root)
-    for split, names in _SPLIT_NAMES.items():
+    for split, names in _SPLIT_FILES.items():
         for suffix in suffixes:
             named = re.compile(rf"({'|'.join(names)})(-\d+(-of-\d+)?)?{re.escape(suffix)}", re.IGNORECASE)
             if own := [path for path in paths if named.fullmatch(os.path.basename(path))]:
@@ -62,12 +91,12 @@ def split_files(root: str, suffixes: Iterable[str]) -> dict[str, list[str]]:
 
 
 def named_splits(root: str, splits: Mapping[str, Iterable[str]] | None) -> dict[str, list[str]]:
-    """The paths that `data.splits` names."""
+    """Returns the paths that `data.splits` names for each split."""
     return {name: expand(root, entries, f"data.splits.{name}") for name, entries in (splits or {}).items()}
 
 
 def inputs_at(path: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
-    """What `--input` names: one file, a glob's matches, or a folder's files with the first suffix that it has."""
+    """Returns the files of `--input`: one file, a glob's matches, or a folder's files with the first suffix found."""
     if not files.is_folder(path):
         return expand("", [path], "--input")
     for suffix in suffixes:
@@ -77,7 +106,7 @@ def inputs_at(path: str, suffixes: tuple[str, ...] = ("",)) -> list[str]:
 
 
 def expand(root: str, entries: Iterable[str], key: str) -> list[str]:
-    """The paths that names or globs below `root` stand for. Each must find something."""
+    """Returns the paths that names or globs below `root` match. An entry with no match is an error of `key`."""
     paths = []
     for entry in entries:
         path = os.path.join(root, entry)
@@ -94,7 +123,8 @@ def _matches(root: str, pattern: str) -> list[str]:
     path = os.path.join(root, pattern)
     if not files.is_local(path):
         return sorted(files.gfile.glob(path))
-    return sorted(os.path.join(root, name) for name in glob.glob(pattern, root_dir=root or None))
+    spellings = {pattern, *(unicodedata.normalize(form, pattern) for form in ("NFC", "NFD"))}
+    return sorted({os.path.join(root, name) for each in spellings for name in glob.glob(each, root_dir=root or None)})
 
 
 def is_image(path: str) -> bool:
@@ -102,9 +132,9 @@ def is_image(path: str) -> bool:
 
 
 def images_under(folder: str) -> list[str]:
-    """The images in a folder and all folders below it."""
-    below = (path for subfolder in subfolders(folder) for path in images_under(subfolder))
-    return [*filter(is_image, visible(folder)), *below]
+    """Returns the images in a folder, then those in all folders below it."""
+    own, below = entries(folder)
+    return [*filter(is_image, own), *(path for subfolder in below for path in images_under(subfolder))]
 
 
 def stem(path: str) -> str:
@@ -112,7 +142,7 @@ def stem(path: str) -> str:
 
 
 def by_id(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Paths by id. Two files with one id are ambiguous."""
+    """Returns (id, path) pairs as a dict. Two files with one id are an error."""
     found: dict[str, str] = {}
     for name, path in pairs:
         if found.setdefault(name, path) != path:
@@ -121,7 +151,7 @@ def by_id(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def require_disjoint(ids_by_split: Mapping[str, Collection[str]]) -> None:
-    """An example that is trained on would flatter any split that it is also scored in."""
+    """Refuses splits that share an example with `train`, since their scores would be too high."""
     trained = set(ids_by_split[TRAIN])
     for split, ids in ids_by_split.items():
         if split != TRAIN and (shared := [name for name in ids if name in trained]):
