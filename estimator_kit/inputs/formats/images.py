@@ -2,52 +2,97 @@
 
 import io
 import os
-import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
+from estimator_kit.inputs.formats import bitmaps, pixel_format, tiff
+from estimator_kit.inputs.formats.raster import Raster, orient
 from estimator_kit.inputs.source import Source
 
-MAX_PIXELS = 160_000_000
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
+
+def read_image(path: str, page: int = 0) -> np.ndarray:
+    """Reads an image file as a network's input.
+
+    The image is turned as its EXIF data asks, grey becomes RGB, and transparency shows white. Deep values (more than
+    8 bits, signed or float) are scaled by the data set's range if the call is made inside a `Source`'s `read`.
+    Elsewhere, integers are divided by 257 and floats are multiplied by 255.
+
+    Args:
+        path: A local path or a URL. The file may be PNG, JPEG, TIFF, AVIF, WebP, BMP, GIF or PPM.
+        page: The image to read from a TIFF stack, from 0. `page_count` gives their number.
+
+    Returns:
+        [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
+
+    Raises:
+        UserError: The file is missing, damaged or above a limit.
+    """
+    return to_image(read_raster(path, page), path)
+
+
+def decode_image(content: bytes, name: str, page: int = 0) -> np.ndarray:
+    """Decodes the bytes of an image file, as `read_image` does a file.
+
+    Args:
+        content: The whole file.
+        name: What error messages call it.
+        page: The image to decode from a TIFF stack, from 0.
+
+    Returns:
+        [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
+
+    Raises:
+        UserError: The content is damaged or above a limit.
+    """
+    return to_image(decode_raster(content, name, page), name)
+
+
+def page_count(path: str) -> int:
+    """Counts the images in a TIFF stack, without its thumbnails and overviews.
+
+    A file that is not named as a TIFF counts 1 and is not opened. So does a damaged one: reading it gives the error.
+    """
+    if not path.lower().endswith(tiff.SUFFIXES):
+        return 1
+    with files.reading(path), files.open_binary(path) as file:
+        return tiff.page_count(file, path) if file.read(4) in tiff.SIGNATURES else 1
+
+
+def read_raster(path: str, page: int = 0) -> Raster:
+    """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
+    with files.reading(path), files.open_binary(path) as file:
+        if (signature := file.read(4)) in tiff.SIGNATURES:
+            return tiff.decode(file, path, page)
+        content = signature + file.read()
+    return decode_raster(content, path, page)
+
+
+def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
+    """Decodes the bytes of a file, as `read_raster` does a file."""
+    if content.startswith(tiff.SIGNATURES):
+        return tiff.decode(io.BytesIO(content), name, page)
+    if page:
+        raise UserError(f"{name} has no page {page}: it is a single image.")
+    return bitmaps.decode(content, name)
+
+
+def to_image(raster: Raster, name: str) -> np.ndarray:
+    """Turns a raster into what `read_image` returns."""
+    return np.ascontiguousarray(orient(pixel_format.convert(raster, name), raster.orientation))
 
 
 def open_picture(content: bytes, name: str) -> Image.Image:
-    """The decoded picture, turned as its EXIF data asks."""
-    too_large = UserError(f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Cut it into parts.")
-    try:
-        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise too_large
-        ImageOps.exif_transpose(picture, in_place=True)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError) as error:
-        reason = f"it is none of {', '.join(_FORMATS)}" if isinstance(error, UnidentifiedImageError) else error
-        raise UserError(f"Cannot decode {name}: {reason}. Replace or remove it.") from None
+    """Decodes a mask file as a Pillow image, turned as its EXIF data asks."""
+    raster = decode_raster(content, name)
+    values = orient(raster.values, raster.orientation)
+    picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    if raster.palette is not None:
+        picture.putpalette(raster.palette.tobytes(), "RGBA")
     return picture
-
-
-def decode_image(content: bytes, name: str) -> np.ndarray:
-    """[height, width, 3] from 0 to 255: uint8, or float32 for a 16-bit file. Transparency shows white."""
-    picture = open_picture(content, name)
-    if picture.mode.startswith(("I", "F")):
-        values = np.asarray(picture)
-        if picture.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise UserError(f"{name} holds 32-bit values of unknown range. Save it with 8 or 16 bits.")
-        return np.repeat(values[..., None] / np.float32(257), 3, axis=-1).astype(np.float32)
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-
-
-def read_image(path: str) -> np.ndarray:
-    return decode_image(files.read_bytes(path), path)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

@@ -1,0 +1,135 @@
+"""Decodes PNG, JPEG, AVIF and the other everyday formats, through Pillow."""
+
+import contextlib
+import io
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.formats import raster
+from estimator_kit.inputs.formats.raster import Raster
+
+_SIGNATURES = {
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "BMP": rb"BM",
+    "GIF": rb"GIF8",
+    "WEBP": rb"RIFF....WEBP",
+    "AVIF": rb"....ftypavi[fs]",
+    "PPM": rb"P[1-6f]\s",
+}
+_NOT_READ = {
+    rb"\Z": "the file is empty",
+    rb"version https://git-lfs": "it is a Git LFS pointer; `git lfs pull` fetches the image",
+    rb"(?i)\s*<(!doctype html|html)": "it is a web page, as a failed download leaves",
+    rb"....ftyp(hei|hev|mif1)": "it is a HEIC file, which is not supported",
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": "it is a JPEG 2000 file, which is not supported",
+    rb"\0\0\0\x0cJXL |\xff\x0a": "it is a JPEG XL file, which is not supported",
+    rb".{128}DICM": "it is a DICOM file, which is not supported",
+}
+_ORIENTATION_TAG = 274
+_PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_JPEG_METADATA_MARKERS = {*range(0xE0, 0xEE), 0xEF, 0xFE}  # 0xEE, Adobe's, gives the colour space
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about metadata
+
+
+def decode(content: bytes, name: str) -> Raster:
+    """Decodes any supported format but TIFF. Of an animation, it gives the first frame."""
+    try:
+        try:
+            picture = _load(content, name)
+        except UserError:
+            raise
+        except Exception:  # Pillow parses metadata along with the pixels, and fails on it in many ways
+            bare, exif = _split_metadata(content)
+            picture = _load(bare, name)
+            picture.info["exif"] = exif
+        orientation = _orientation(picture)
+        if picture.format == "PNG" and content[24] == 16 and picture.mode in ("RGB", "RGBA"):
+            import imagecodecs  # Pillow keeps only the high byte of 16-bit colour
+
+            values = imagecodecs.png_decode(_split_metadata(content)[0])
+            return Raster(values, orientation=orientation, has_alpha=values.shape[2] in (2, 4))
+        return to_raster(picture, orientation)
+    except UnidentifiedImageError:
+        raise raster.Undecodable(name, _why_unidentified(content)) from None
+    except (OSError, SyntaxError, ValueError, RuntimeError, EOFError, struct.error) as error:
+        raise raster.Undecodable(name, error) from None
+
+
+def to_raster(picture: Image.Image, orientation: int) -> Raster:
+    """Copies the values and the palette out of a Pillow image."""
+    palette = None
+    if picture.mode == "P" or (picture.mode == "L" and picture.has_transparency_data):
+        indices = picture.crop((0, 0, 256, 1))  # keeps the palette and its transparency
+        indices.frombytes(bytes(range(256)))
+        palette = np.asarray(indices.convert("RGBA"))[0]
+    elif not picture.mode.startswith(("I", "F")) and picture.mode not in ("LA", "RGBA"):
+        if picture.has_transparency_data:
+            picture = picture.convert("RGBA")
+        elif picture.mode not in ("1", "L", "RGB"):
+            picture = picture.convert("RGB")
+    values = np.atleast_3d(np.asarray(picture))
+    if picture.mode == "1":
+        values = values.view(np.uint8) > 0  # Pillow's True is the byte 255
+    return Raster(values, palette, orientation, has_alpha=picture.mode in ("LA", "RGBA"))
+
+
+def _load(content: bytes, name: str) -> Image.Image:
+    try:
+        picture = Image.open(io.BytesIO(content), formats=list(_SIGNATURES))
+    except Image.DecompressionBombError:
+        raise raster.too_many_pixels(name) from None
+    raster.require_within_limits(name, picture.height, picture.width, len(picture.getbands()))
+    picture.load()
+    return picture
+
+
+def _orientation(picture: Image.Image) -> int:
+    with contextlib.suppress(Exception):  # an unreadable EXIF block has no orientation
+        return raster.valid_orientation(picture.getexif().get(_ORIENTATION_TAG))
+    return raster.UPRIGHT
+
+
+def _split_metadata(content: bytes) -> tuple[bytes, bytes]:
+    """Returns a PNG or JPEG file without its metadata, and its EXIF block. Other formats stay as they are."""
+    if re.match(_SIGNATURES["PNG"], content):
+        chunks = list(_png_chunks(content))
+        exif = next((chunk[8:-4] for chunk in chunks if chunk[4:8] == b"eXIf"), b"")
+        return content[:8] + b"".join(chunk for chunk in chunks if chunk[4:8] in _PNG_PIXEL_CHUNKS), exif
+    if re.match(_SIGNATURES["JPEG"], content):
+        segments = list(_jpeg_segments(content))
+        exif = next((segment[4:] for segment in segments if segment[4:10] == b"Exif\0\0"), b"")
+        kept = b"".join(segment for segment in segments if segment[1] not in _JPEG_METADATA_MARKERS)
+        return content[:2] + kept + content[2 + sum(map(len, segments)) :], exif
+    return content, b""
+
+
+def _png_chunks(content: bytes) -> Iterator[bytes]:
+    start = 8
+    while start < len(content):
+        end = start + 12 + int.from_bytes(content[start : start + 4])
+        yield content[start:end]
+        start = end
+
+
+def _jpeg_segments(content: bytes) -> Iterator[bytes]:
+    """Yields the segments before the first scan."""
+    start = 2
+    while start + 4 <= len(content) and content[start] == 0xFF and content[start + 1] not in (0xDA, 0xFF):
+        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
+        yield content[start:end]
+        start = end
+
+
+def _why_unidentified(content: bytes) -> str:
+    reasons = {signature: f"its {kind} header is damaged" for kind, signature in _SIGNATURES.items()} | _NOT_READ
+    unknown = f"it is none of {', '.join(_SIGNATURES)}, TIFF"
+    return next((why for signature, why in reasons.items() if re.match(signature, content, re.DOTALL)), unknown)
