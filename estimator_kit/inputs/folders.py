@@ -13,7 +13,10 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.layout.names import TEST, by_split, folded
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
+)
 _SPLIT_FILES = {TRAIN: ("train", "training"), VALIDATION: ("validation", "val", "valid", "dev"), TEST: ("test",)}
 
 
