@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import estimator_kit as kit
 from estimator_kit import cli
-from estimator_kit.inputs.lidar import kitti_files
+from estimator_kit.inputs.lidar import kitti_files, point_files
 from estimator_kit.inputs.lidar.boxes import COUNTED, IGNORED, UNLABELLED
 from tests.support import CONFIGS, examples, write_records
 
@@ -94,3 +94,72 @@ def test_waymo_records_ignore_hard_and_empty_boxes(tmp_path):
     (found,) = examples(data.splits["validation"])
     assert found["points"].tolist() == [[1, 2, 3, 4, 5]] and found["boxes"][:, 0].tolist() == [0, 14, 21]
     assert found["box_kinds"].tolist() == [COUNTED, IGNORED, IGNORED]
+
+
+def street(seed, further=()):
+    """A scan all around the sensor, with reflectance and then `further` columns."""
+    random = np.random.RandomState(seed)
+    columns = {"ring": np.arange(900) % 32, "time": np.zeros(900), "speed": random.normal(0, 5, 900)}
+    positions = np.c_[random.normal(0, 20, (900, 2)), random.normal(-1.5, 0.5, 900)]
+    return np.column_stack([positions, random.uniform(size=900), *map(columns.get, further)]).astype("<f4")
+
+
+def kitti(root, **options):
+    return kit.Data.model_validate({"class": "Kitti", "root": str(root), "holdout": 0, **options})
+
+
+def rewrite(root, folder, content):
+    for path in (root / "training" / folder).iterdir():
+        path.write_bytes(content.encode() if isinstance(content, str) else content.tobytes())
+
+
+@given(st.integers(0, 999), st.lists(st.sampled_from(["ring", "time", "speed"]), unique=True))
+def test_the_values_to_a_point_are_found(tmp_path_factory, seed, further):
+    street(seed, further).tofile(path := tmp_path_factory.mktemp("scans") / "0.bin")
+    assert point_files.find_point_values([str(path)]) == 4 + len(further)
+
+
+def test_lasers_that_alternate_do_not_double_the_values(tmp_path):
+    scan = street(0)
+    scan[::2, :3] = np.abs(scan[::2, :3]) * [3, 1, 4]
+    scan.tofile(tmp_path / "0.bin")
+    assert point_files.find_point_values([f"{tmp_path}/0.bin"]) == 4
+
+
+def test_five_values_are_kept_and_a_scan_with_four_among_them_is_refused(root):
+    rewrite(root, "velodyne", street(0, ["ring"]))
+    source = kitti(root, camera_view=False).prepare().splits["train"]
+    np.testing.assert_array_equal(source.read(0)["points"], street(0, ["ring"]))
+    street(0).tofile(root / "training/velodyne/000001.bin")
+    with pytest.raises(kit.UserError, match="000001.bin seems to hold 4 values"):
+        source.read(1)
+
+
+def test_another_camera_has_its_own_view(root):
+    rewrite(root, "calib", CALIBRATION.replace("P2: 700 0 600 0 0 700 180", "P0: 1000 0 960 0 0 1000 540"))
+    rewrite(root, "velodyne", np.array([[11, -9, -5, 0], [11, -10, 0, 0]], "<f4"))  # at (1860, 1040) and (1960, 540)
+    (root / "training/label_2").rename(root / "training/label_0")
+    assert kitti(root).prepare().splits["train"].read(0)["points"][:, 1].tolist() == [-9]
+    assert kitti(root, image_size=[600, 2000]).prepare().splits["train"].read(0)["points"][:, 1].tolist() == [-10]
+
+
+@pytest.mark.parametrize("image_box", ["0 0 0 0", "-1 -1 -1 -1"])
+def test_labels_without_image_boxes_count(root, image_box):
+    rewrite(root, "label_2", f"Car 0 0 0 {image_box} 1.5 1.6 4 2 1.75 20 0")
+    assert kitti(root).prepare().splits["train"].read(0)["box_kinds"].tolist() == [COUNTED]
+
+
+@pytest.mark.parametrize(
+    ("folder", "content", "setting", "message"),
+    [
+        ("label_2", "Car 0 0 0 0 0 9 9 1.5 1.6 4 2 1.75 20 0", "data.label=Car", "ignores all 2 training boxes"),
+        ("label_2", "Car 0 0 0 0 0 50 50 1.5 1.6 4 2 1.75 -20 0", "data.label=Car", "points of 2 of 2 sampled"),
+        ("velodyne", np.array([[-5, 0, 0, 0]], "<f4"), "data.label=Car", "camera_view drops every training point"),
+        ("label_2", LABELS, "model.z_range=[5, 9]", "No training point lies within"),
+        ("label_2", LABELS, "model.x_range=[40, 60]", "No training box lies within"),
+    ],
+)
+def test_a_setting_that_leaves_nothing_to_learn_is_refused(root, run, folder, content, setting, message):
+    rewrite(root, folder, content)
+    with pytest.raises(kit.UserError, match=message):
+        kit.train(CONFIGS / "pillars.yaml", run, [f"data.root={root}", "data.holdout=0", setting])

@@ -11,10 +11,10 @@ COUNTED, IGNORED, UNLABELLED = 0, 1, 2
 
 
 CORNERS = ((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))
-"""Of a footprint, in lengths and widths: anticlockwise from the front left."""
+"""The corners of a box seen from above, in lengths and widths, anticlockwise from the front left."""
 
 
 def turned(x: tf.Tensor, y: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Rotates anticlockwise about the origin."""
+    """Rotates points anticlockwise about the origin, by `angle` in radians."""
     cos, sin = tf.cos(angle), tf.sin(angle)
     return cos * x - sin * y, sin * x + cos * y

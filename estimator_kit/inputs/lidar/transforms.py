@@ -9,8 +9,8 @@ from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, uniform
 
 
-def _moved(example: Tensors, mirror: tf.Tensor | float, angle: tf.Tensor | float) -> Tensors:
-    """Multiplies y by `mirror`, then turns about z."""
+def _flip_and_rotate(example: Tensors, mirror: tf.Tensor | float, angle: tf.Tensor | float) -> Tensors:
+    """Multiplies y by `mirror`, then rotates about z."""
 
     def move(rows: tf.Tensor) -> tf.Tensor:
         return tf.concat([*turned(rows[:, :1], rows[:, 1:2] * mirror, angle), rows[:, 2:]], 1)
@@ -31,24 +31,24 @@ class FlipScene(Transform):
     probability: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _moved(example, tf.where(uniform(seed, 1)[0] < self.probability, -1.0, 1.0), 0.0)
+        return _flip_and_rotate(example, tf.where(uniform(seed, 1)[0] < self.probability, -1.0, 1.0), 0.0)
 
 
 @register
 class RotateScene(Transform):
-    """Turns points and boxes about the sensor by up to `degrees` either way."""
+    """Rotates points and boxes about the sensor by up to `degrees` either way."""
 
     needs = "points"
 
     degrees: Positive = 45.0
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
-        return _moved(example, 1.0, (2 * uniform(seed, 1)[0] - 1) * math.radians(self.degrees))
+        return _flip_and_rotate(example, 1.0, (2 * uniform(seed, 1)[0] - 1) * math.radians(self.degrees))
 
 
 @register
 class JitterPoints(Transform):
-    """Adds normal noise with a deviation of `metres` to each coordinate of each point."""
+    """Adds normal noise with a standard deviation of `metres` to each coordinate of each point."""
 
     needs = "points"
 

@@ -56,8 +56,8 @@ class WaymoRecords(HoldoutData):
 
         if "lidars/points_xyz" not in features and "frame_name" not in features:
             shards.first(features, "lidars/points_xyz", where)
-        places = table("lidars/points_xyz", 3)
-        example = {"points": np.c_[places, table("lidars/points_feature", 2, len(places))]}
+        positions = table("lidars/points_xyz", 3)
+        example = {"points": np.c_[positions, table("lidars/points_feature", 2, len(positions))]}
         if not labelled:
             return example
         boxes = table("objects/box", 7)

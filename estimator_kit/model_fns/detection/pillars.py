@@ -3,19 +3,22 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable
-from typing import Annotated
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import host_function
 from estimator_kit.config.options import Fraction, NonNegativeInt, Positive, PositiveInt
+from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats import writers
 from estimator_kit.inputs.lidar import kitti_files
-from estimator_kit.inputs.source import Example
+from estimator_kit.inputs.lidar.boxes import COUNTED
+from estimator_kit.inputs.source import Example, Source
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.base import Model
 from estimator_kit.model_fns.detection import overlap
@@ -111,6 +114,27 @@ class Pillars(Model):
         """Where boxes are predicted."""
         return self._ground.coarser(self.strides[0])
 
+    def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
+        """Refuses settings that leave no training point, or no box to find. It reads until it has met one of each."""
+        low, high = np.array(self._ground.low), np.array(self._ground.high)
+        has_points = has_boxes = has_boxes_in_range = False
+        for example in map(examples.read, range(len(examples))):
+            if not example.keys() >= {*self.inputs, *self.targets}:
+                return {}  # the check of the fields explains this
+            points = np.asarray(example["points"])[:, :3]
+            centres = np.reshape(example["boxes"], [-1, 7])[np.equal(example["box_kinds"], COUNTED), :2]
+            has_points |= bool(((low <= points) & (points <= high)).all(1).any())
+            has_boxes |= len(centres) > 0
+            has_boxes_in_range |= bool(((low[:2] <= centres) & (centres <= high[:2])).all(1).any())
+            if has_points and has_boxes_in_range:
+                return {}
+        if has_points and not has_boxes:
+            raise UserError("No training frame has a box that counts. Check data.label, and raise data.difficulty.")
+        raise UserError(
+            f"No training {'box' if has_points else 'point'} lies within model.x_range {self.x_range}, y_range "
+            f"{self.y_range} and z_range {self.z_range}. Widen them: they are in metres, in the LiDAR's frame."
+        )
+
     def closing_transforms(self) -> list[Transform]:
         return [ToCells(cells=self._cells, size_prior=self.size_prior, max_points=self.max_points)]
 
@@ -172,8 +196,9 @@ class Pillars(Model):
         """A KITTI label file for each frame that has a calibration; else, or for a table's name, a row for each box."""
         first, results = writers.peek(results)
         if "calibration" in first[0] and not writers.is_table(output):
+            size = getattr(data, "image_size", None)
             for example, row in results:
-                text = kitti_files.label_text(self.facts.labels[0], example["calibration"], **row)
+                text = kitti_files.label_text(self.facts.labels[0], example["calibration"], **row, size=size)
                 files.write(os.path.join(output, f"{example['id']}.txt"), text)
             return
         rows = (
