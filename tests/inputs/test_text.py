@@ -111,7 +111,6 @@ def test_a_bad_caption_row_is_named(tmp_path, row, message):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (['"a"\t"x"\t"y"\t""', '"b"\t"x"\t"y"\t"z"'], "train.tsv:1: every cell is in quotes"),
         (["a\t\ty\tz\t", "b\tx\ty\tz\t"], "Every row ends in a tab"),
         (["a\t\ty\tz", "b\t\ty\tz", "b.\t\ty\tz"], "train.tsv:3: is the label 'b.' the same as 'b'"),
         (["a\t\ty\tz", "b\t\ty\tz", "ｂ\t\ty\tz"], "train.tsv:3: is the label 'ｂ' the same as 'b'"),

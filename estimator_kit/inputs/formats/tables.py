@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats import delimited, typed_tables
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,11 @@ class Table:
             if found:
                 return found[0]
         return None
+
+    def present(self, names: Sequence[str]) -> list[int]:
+        """Returns the indices of all columns that have one of `names`."""
+        wanted = set(map(folded, names))
+        return [index for index, name in enumerate(self.names) if folded(name) in wanted]
 
     def index(self, names: Names, option: str = "") -> int:
         """Like `find`, but a missing column is an error, which mentions the config key `option`."""
@@ -104,13 +110,16 @@ def read_columns(path: str, columns: Sequence[Names]) -> list[Line]:
     return table.select([table.index(names) for names in columns])
 
 
-def read_table(path: str, expected: Iterable[Names] = (), separators: str = delimited.SEPARATORS) -> Table:
+def read_table(
+    path: str, expected: Iterable[Names] = (), separators: str = delimited.SEPARATORS, at_least: int = 0
+) -> Table:
     """Reads a whole table. The suffix tells JSON Lines and Parquet from delimited text.
 
     Args:
         path: The file.
         expected: Columns that the header may have. They tell it from a title above it.
         separators: The characters that may separate cells. The header or a `sep=` line shows which one does.
+        at_least: If no line names this many of the expected columns, no line is skipped as a title.
 
     Returns:
         The table. Of a file without a header, `header` is the first row.
@@ -120,7 +129,7 @@ def read_table(path: str, expected: Iterable[Names] = (), separators: str = deli
     elif path.lower().endswith((".jsonl", ".ndjson")):
         rows = typed_tables.json_rows(path, read_lines(path))
     else:
-        rows = _delimited_rows(path, [set(map(folded, _each(names))) for names in expected], separators)
+        rows = _delimited_rows(path, [set(map(folded, _each(names))) for names in expected], separators, at_least)
     lines = list(itertools.starmap(Line, rows))
     if not (lines and lines[0].cells):
         raise UserError(f"{path} has no rows.")
@@ -147,7 +156,9 @@ def _read_text(path: str) -> str:
     return files.read_text(path).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _delimited_rows(path: str, expected: list[set[str]], separators: str) -> Iterator[tuple[str, list[str]]]:
+def _delimited_rows(
+    path: str, expected: list[set[str]], separators: str, at_least: int
+) -> Iterator[tuple[str, list[str]]]:
     """Yields the rows from the header on: the first line of several cells that has the most expected columns."""
     lines = _read_text(path).split("\n", _HEADER_WITHIN_LINES)
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t ]*', lines[0], re.IGNORECASE):
@@ -160,8 +171,13 @@ def _delimited_rows(path: str, expected: list[set[str]], separators: str) -> Ite
         cells = [folded(cell.strip(' "')) for cell in line.split(separator(line))]
         return sum(not names.isdisjoint(cells) for names in expected), sum(map(bool, cells)) > 1, any(cells)
 
-    scores = [likeness(line) for line in lines[:_HEADER_WITHIN_LINES]]
-    first = scores.index(max(scores))
+    scores = []
+    for line in lines[:_HEADER_WITHIN_LINES]:
+        if not at_least and any(folders.is_image(cell.strip(' "')) for cell in line.split(separator(line))):
+            scores.append((0, True, True))
+            break  # the rows have begun, even if a later label is spelled like a column
+        scores.append(likeness(line))
+    first = scores.index(max(scores)) if max(scores)[0] >= at_least else 0
     if title := [line.strip() for line, score in zip(lines[:first], scores, strict=False) if score[-1]]:
         log.info("%s: the table starts on line %d, below the title '%.80s'.", path, first + 1, listing(title, 2))
     for number, cells in delimited.split("\n".join(lines[first:]), separator(lines[first]), path, first):

@@ -1,31 +1,33 @@
 """The `Captions` data class."""
 
 import collections
+import contextlib
 import hashlib
 import itertools
+import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats import labels, shards, tables
+from estimator_kit.inputs.formats import image_names, labels, shards, table_splits, tables, tars
 from estimator_kit.inputs.formats.images import decode_image, images_at, read_image
 from estimator_kit.inputs.source import Example, Facts, Source
-from estimator_kit.inputs.text import generated
+from estimator_kit.inputs.text import caption_files, generated
 from estimator_kit.registry import register
 
-_LISTS = (".csv", ".tsv", ".json")
-_COCO = re.compile(r"captions_((train|val)\w*)\.json", re.IGNORECASE)
+_CAPTION_COLUMNS = ("caption", "captions", "text", "txt", "description", "sentence", "comment", "prompt", "title", "2")
+_ROW_START = re.compile(r"\n([^\n,;|\t]+)[,;|\t]")
 
 
 @dataclass(frozen=True)
 class _Pair:
-    place: str
+    location: str
     path: str
     caption: str
     label: str | None = None
@@ -33,166 +35,197 @@ class _Pair:
 
 @register
 class Captions(FolderData):
-    """Images with captions: a CSV or TSV, COCO's JSON, or img2dataset's TFRecords. An example is one pair."""
+    """Images with captions: a table, COCO's JSON, a `.txt` beside each image, or tar or TFRecord shards.
+
+    An example is one pair of an image and a caption.
+    """
 
     draw = staticmethod(generated.captioned_shapes)
-    suffixes = (*_LISTS, *shards.SUFFIXES)
+    suffixes = caption_files.SUFFIXES
 
     image_column: str = "image"
+    """With the default, other usual names such as `file_name` are found too."""
     caption_column: str = "caption"
+    """With the default, other usual names such as `text` are found too."""
     label_column: str | None = None
     """A column of class names, for k-NN and zero-shot accuracy."""
     images: str | None = None
-    """The folder below the root that file names start from. By default the list's own, `images`, or COCO's."""
+    """The folder below the root that file names start from. By default the table's own, `images`, or COCO's."""
 
     def prepare(self) -> Prepared:
-        paths = self._lists(self.folder()) if not self.splits else self.split_files()
-        sharded = {split: own for split, own in paths.items() if all(map(shards.is_shard, own))}
+        root = self.folder()
+        paths = self.split_files() if self.splits else _require_captions(root)
+        sharded = {split: own for split, own in paths.items() if _are_shards(own)}
         if sharded and (self.label_column or self.stratify):
-            raise UserError("data.label_column and data.stratify cannot take effect: TFRecords hold no labels.")
-        pairs = {
-            split: self._pairs(own, self.folder(), self.label_column)
-            for split, own in paths.items()
-            if split not in sharded
-        }
+            raise UserError("data.label_column and data.stratify cannot take effect: shards hold no labels.")
+        pairs = self._pairs({split: own for split, own in paths.items() if split not in sharded}, root)
+        table_splits.require_train([*sharded, *pairs], root)
         folders.require_disjoint(sharded | {split: [pair.path for pair in own] for split, own in pairs.items()})
         names = labels.labels_in(_named(pairs[TRAIN])) if self.label_column else []
-        sources = {split: _source(own, self.folder(), paths[split], names) for split, own in pairs.items()}
-        sources |= {split: shards.shard_source(own, _decode) for split, own in sharded.items()}
+        sources = {split: _source(own, root, paths.get(split, paths[TRAIN]), names) for split, own in pairs.items()}
+        encoded = {split: _encoded_source(own) for split, own in sharded.items()}
+        sources |= {split: _decoded(source) for split, source in encoded.items()}
         if TRAIN in pairs:
-            groups = [_relative(pair.path, self.folder()) for pair in pairs[TRAIN]]
+            groups = [_relative(pair.path, root) for pair in pairs[TRAIN]]
             strata = [pair.label for pair in pairs[TRAIN]] if self.stratify else None
             return Prepared(self.hold_out(sources, groups, strata), names)
         if VALIDATION in sources or self.holdout == 0:
             return Prepared(self.hold_out(sources))
-        keys = shards.shard_source(sharded[TRAIN], lambda features, where: {"key": _key(_encoded(features, where))})
-        return Prepared(self.hold_out(sources, [keys.read(number)["key"] for number in range(len(keys))]))
+        keys = [_key(encoded[TRAIN].read(index)["image"]) for index in range(len(encoded[TRAIN]))]
+        return Prepared(self.hold_out(sources, keys))
 
     def open(self, path: str, facts: Facts) -> Source:
-        """Pairs as in training, images alone, or a `.txt` file with one text on each line."""
+        """Opens pairs as in training, images alone, or a `.txt` file with one text on each line."""
         if path.lower().endswith(".txt"):
             texts = [text.strip() for _, text in tables.read_lines(path)]
-            return Source(texts, lambda number: {"caption": texts[number]}, [path])
-        if files.is_folder(path):
-            table = _captions_in(path)
-            paths = [table] if table else [each for each in folders.visible(path) if each.endswith(shards.SUFFIXES)]
-        else:
+            return Source(texts, lambda index: {"caption": texts[index]}, [path])
+        if not files.is_folder(path):
             paths = [each for each in folders.expand("", [path], "--input") if not folders.is_image(each)]
+        elif table := caption_files.captions_in(path) or folders.child(path, "metadata.jsonl"):
+            paths = [table]
+        elif 0 < len(caption_files.sidecars(path)) == len(folders.images_under(path)):
+            paths = [path]
+        else:
+            paths = [each for each in caption_files.shards_in(path) if os.path.dirname(each) == path.rstrip("/")]
         if not paths:
             return images_at(path, keep_suffix=True)
-        if all(map(shards.is_shard, paths)):
-            return shards.shard_source(paths, _decode)
-        root = os.path.dirname(paths[0])
+        unlabelled = self.model_copy(update={"label_column": None})
+        return unlabelled._all_pairs({TRAIN: paths}, path if paths == [path] else paths[0], [])
+
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        paths = _require_captions(path) if files.is_folder(path) else {TRAIN: folders.expand("", [path], "--input")}
+        return self._all_pairs(paths, path, facts.labels)
+
+    def _all_pairs(self, paths: Mapping[str, list[str]], given: str, names: list[str]) -> Source:
+        """Joins the splits of new data. `given` is its folder, or one of its files."""
+        joined = [path for own in paths.values() for path in own]
+        if _are_shards(joined):
+            return _decoded(_encoded_source(joined))
+        root = given if files.is_folder(given) else os.path.dirname(given)
         root = os.path.dirname(root) if os.path.basename(root).casefold() == "annotations" else root
-        return _source(self._pairs(paths, root, None), root, paths, [])
+        return _source([pair for own in self._pairs(paths, root).values() for pair in own], root, joined, names)
 
-    def _lists(self, root: str) -> dict[str, list[str]]:
-        if found := folders.split_files(root, self.suffixes):
-            return found
-        if table := _captions_in(root):
-            return {TRAIN: [table]}
-        for path in folders.visible(folders.child(root, "annotations") or root):
-            if match := _COCO.fullmatch(os.path.basename(path)):
-                found.setdefault(TRAIN if match[2].lower() == TRAIN else VALIDATION, []).append(path)
-        records = [path for path in folders.visible(root) if path.lower().endswith(shards.SUFFIXES)]
-        if TRAIN not in found and not records:
-            raise UserError(
-                f"{root} has no captions.csv, train.csv, annotations/captions_train*.json or *.tfrecord. "
-                "Name the files under data.splits."
-            )
-        return found if TRAIN in found else {TRAIN: records}
+    def _pairs(self, paths: Mapping[str, list[str]], root: str) -> dict[str, list[_Pair]]:
+        """Returns the pairs of each split.
 
-    def _pairs(self, paths: list[str], root: str, label_column: str | None) -> list[_Pair]:
-        """Every image's first caption, then every second one: neighbours are compared in the evaluation's loss."""
-        pairs = []
-        for path in paths:
-            if not path.lower().endswith(".json"):
-                columns = [self.image_column, self.caption_column, *filter(None, [label_column])]
-                rows = tables.read_columns(path, columns)
-            elif label_column:
-                raise UserError(f"data.label_column cannot take effect: {path} has no columns.")
-            else:
-                rows = _coco_rows(path)
-            folder = self._image_folder(path, root, rows[0].cells[0])
-            pairs += [_pair(row, folder) for row in rows]
+        Every image's first caption comes first, then every second one, because the evaluation's loss takes
+        neighbouring pairs as negatives.
+        """
+        found = collections.defaultdict(list)
+        for split, own in paths.items():
+            for path in own:
+                for name, pair in self._read(path, root, split):
+                    if not pair.caption:
+                        raise UserError(f"{pair.location}: the caption is empty. Fill it in, or remove it.")
+                    found[name].append(pair)
         turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
-        return sorted(pairs, key=lambda pair: next(turns[pair.path]))
+        return {split: sorted(own, key=lambda pair: next(turns[pair.path])) for split, own in found.items()}
 
-    def _image_folder(self, table: str, root: str, first_name: str) -> str:
-        if self.images:
-            return os.path.join(root, self.images)
-        coco = _COCO.fullmatch(os.path.basename(table))
-        below = [folders.child(root, name) for name in ([coco[1]] if coco else []) + ["images"]]
-        choices = [os.path.dirname(table), root, *filter(None, below)]
-        return next((each for each in choices if files.exists(_path(each, first_name))), choices[0])
+    def _read(self, path: str, root: str, split: str) -> Iterator[tuple[str, _Pair]]:
+        """Yields the split and the pair of each caption in a table, a COCO file or a folder."""
+        is_folder, is_coco = files.is_folder(path), path.lower().endswith(".json")
+        if self.label_column and (is_folder or is_coco):
+            raise UserError(f"data.label_column cannot take effect: {path} has no columns.")
+        if is_folder:
+            yield from ((split, _Pair(row.place, *row.cells)) for row in caption_files.sidecar_rows(path))
+            return
+        if is_coco:
+            rows = caption_files.coco_rows(path)
+            splits = [split] * len(rows)
+        else:
+            rows, splits = self._table_rows(path, split)
+        coco = caption_files.COCO.fullmatch(os.path.basename(path))
+        finder = image_names.ImageFinder(root, self.images)
+        may_leave = path.lower().endswith((".csv", ".tsv", ".txt"))
+        for name in dict.fromkeys(splits):
+            own = [row for row, each in zip(rows, splits, strict=True) if each == name]
+            images = finder.paths(own, path, name, [coco[1]] if coco else [], confined=not may_leave)
+            for row, image in zip(own, images, strict=True):
+                yield from ((name, _Pair(row.place, image, caption, *row.cells[2:])) for caption in _captions(row))
+
+    def _table_rows(self, path: str, split: str) -> tuple[list[tables.Line], list[str]]:
+        """Returns rows of (image name, caption) or (image name, caption, label), and the split of each."""
+        captions = _CAPTION_COLUMNS if self.caption_column == "caption" else (self.caption_column,)
+        table = image_names.read_table(path, [self.image_column, captions, self.label_column or "label"])
+        image = image_names.image_column(table, None if self.image_column == "image" else self.image_column)
+        columns = [image, table.index(captions, "data.caption_column")]
+        if self.label_column:
+            columns.append(table.index(self.label_column, "data.label_column"))
+        return table.select(columns), table_splits.row_splits(table, None, split)
 
 
-def _captions_in(folder: str) -> str | None:
-    return folders.child(folder, *(f"captions{suffix}" for suffix in _LISTS))
+def _require_captions(root: str) -> dict[str, list[str]]:
+    if not (found := caption_files.find(root)):
+        found = table_splits.by_split(table_splits.files_near(root, tars.SUFFIXES), root)  # to be refused by name
+    if not found:
+        raise UserError(
+            f"{root} has no table such as captions.csv, no annotations/captions_train*.json, no *.tar or *.tfrecord, "
+            "and no .txt files beside its images. Name the files under data.splits."
+        )
+    return found
 
 
-def _path(folder: str, name: str) -> str:
-    return os.path.join(folder, os.path.normpath(name.replace("\\", "/")))
+def _captions(row: tables.Line) -> list[str]:
+    """Returns a row's caption, or each of those in a JSON list."""
+    text = row.cells[1]
+    if swallowed := next(filter(folders.is_image, _ROW_START.findall(text)), None):
+        raise UserError(f"{row.place}: an open quotation mark makes the row of {swallowed} part of this caption.")
+    if text.startswith('["'):
+        with contextlib.suppress(ValueError):
+            return [str(each).strip() for each in json.loads(text)]
+    return [text]
 
 
 def _relative(path: str, root: str) -> str:
     return path.removeprefix(root).lstrip("/")
 
 
-def _pair(row: tables.Line, folder: str) -> _Pair:
-    name, caption, *label = row.cells
-    if not (name and caption):
-        raise UserError(f"{row.place}: the {'caption' if name else 'image'} is empty. Fill it in, or remove the row.")
-    if "\0" in name or not files.exists(path := _path(folder, name)):
-        raise UserError(f"{row.place}: there is no image {name} in {folder}. Correct it, or set data.images.")
-    return _Pair(row.place, path, caption, *label)
-
-
 def _named(pairs: list[_Pair]) -> list[labels.Named]:
-    return [(pair.place, pair.label or "") for pair in pairs]
+    return [(pair.location, pair.label or "") for pair in pairs]
 
 
-def _coco_rows(path: str) -> list[tables.Line]:
-    content = files.read_json(path)
-    try:
-        names = {image["id"]: image["file_name"] for image in content["images"]}
-        rows = [
-            tables.Line(f"{path} (annotation {number})", [names[each["image_id"]], " ".join(each["caption"].split())])
-            for number, each in enumerate(content["annotations"])
-        ]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} is not in COCO's captions format, or names an image that it lacks ({error!r}). It needs "
-            "'images' with id and file_name, and 'annotations' with image_id and caption."
-        ) from None
-    if not rows:
-        raise UserError(f"{path} has no annotations.")
-    return rows
-
-
-def _source(pairs: list[_Pair], root: str, lists: list[str], names: list[str]) -> Source:
+def _source(pairs: list[_Pair], root: str, origins: list[str], names: list[str]) -> Source:
+    """`origins` are the tables or folders that the pairs were read from, and `names` the classes."""
     ids, paths = [_relative(pair.path, root) for pair in pairs], [pair.path for pair in pairs]
-    numbers = labels.numbered(_named(pairs), names) if names else []
+    classes = labels.class_indices(_named(pairs), names) if names else []
+    texts = [path for path in origins if not files.is_folder(path)] or [pair.location for pair in pairs]
 
-    def read(number: int) -> Example:
-        example = {"image": read_image(paths[number]), "caption": pairs[number].caption}
-        return example | {"image_id": ids[number]} | ({"label": numbers[number]} if names else {})
+    def read(index: int) -> Example:
+        example = {"image": read_image(paths[index]), "caption": pairs[index].caption}
+        return example | {"image_id": ids[index]} | ({"label": classes[index]} if names else {})
 
-    return Source(ids, read, [*lists, *dict.fromkeys(paths)], originals=paths)
+    return Source(ids, read, [*texts, *dict.fromkeys(paths)], originals=paths)
 
 
-def _encoded(features: shards.Features, where: str) -> bytes:
-    """img2dataset names the feature after the format."""
-    for key in ("jpg", "png", "webp"):
-        if features.get(key):
-            return features[key][0]
-    raise UserError(f"{where} has no 'jpg', 'png' or 'webp'; it has {listing(sorted(features), 20)}.")
+def _are_shards(paths: list[str]) -> bool:
+    is_shard = [tars.is_tar(path) or shards.is_shard(path) for path in paths]
+    if len(set(is_shard)) > 1 or len(set(map(tars.is_tar, paths))) > 1:
+        kinds = {os.path.splitext(path)[1]: path for path in paths}
+        raise UserError(f"One split cannot mix tables, tar files and TFRecords: {listing(kinds.values())}.")
+    return all(is_shard)
+
+
+def _encoded_source(paths: list[str]) -> Source:
+    """Returns the samples of shards: the bytes of each `image` and `caption`, and their `location`."""
+
+    def sample(features: shards.Features, location: str) -> Example:
+        for key in ("jpg", "png", "webp"):  # img2dataset names the feature after the format
+            if features.get(key):
+                caption = shards.first(features, "txt", location)
+                return {"image": features[key][0], "caption": caption, "location": location}
+        raise UserError(f"{location} has no 'jpg', 'png' or 'webp'; it has {listing(sorted(features), 20)}.")
+
+    return tars.tar_source(paths) if tars.is_tar(paths[0]) else shards.shard_source(paths, sample)
+
+
+def _decoded(encoded: Source) -> Source:
+    def read(index: int) -> Example:
+        sample = encoded.read(index)
+        image, caption = decode_image(sample["image"], sample["location"]), sample["caption"].decode(errors="replace")
+        return {"image": image, "caption": caption, "image_id": _key(sample["image"])}
+
+    return replace(encoded, read=read)
 
 
 def _key(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _decode(features: shards.Features, where: str) -> Example:
-    content, caption = _encoded(features, where), shards.first(features, "txt", where).decode(errors="replace")
-    return {"image": decode_image(content, where), "caption": caption, "image_id": _key(content)}

@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,28 +13,38 @@ from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats import shards, tables
-from estimator_kit.inputs.formats.labels import Named, labels_in, numbered, read_labels
+from estimator_kit.inputs.formats import shards, table_splits, tables
+from estimator_kit.inputs.formats.labels import class_indices, labels_in, read_labels
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.inputs.text import generated
+from estimator_kit.inputs.text.span_rows import LABEL_COLUMNS, TEXTS, SpanFile, read_files
 from estimator_kit.registry import register
 
-_TEXTS = ("left", "span", "right")
+log = logging.getLogger(__name__)
+_DEFAULT_LABEL_COLUMN = -4
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    location: str
+    id: str
+    texts: list[str]
+    label: str
 
 
 @register
 class Spans(FolderData):
-    """Spans of text between their contexts: `train.tsv` and `dev.tsv` without quoting, or TFRecords of token ids."""
+    """Spans of text between their contexts: tables such as `train.tsv` and `dev.tsv`, or TFRecords of token ids."""
 
     draw = staticmethod(generated.spans)
-    suffixes = (".tsv", *shards.SUFFIXES)
+    suffixes = (".tsv", *shards.SUFFIXES, *(suffix for suffix in tables.SUFFIXES if suffix != ".tsv"))
 
     labels: str | None = None
     """A file below the root with one label on each line. By default `labels.txt`, or else the labels in `train`."""
-    label_column: int = -4
-    """Counted from 0, or from the end if negative."""
+    label_column: int | str = _DEFAULT_LABEL_COLUMN
+    """A name, or a position from 0, or from the end if negative. With a header, the default is the column `label`."""
     text_column: int = -3
-    """The first of three columns: left context, span, right context."""
+    """Without a header, the first of three columns: left context, span, right context."""
 
     def conflicts(self) -> dict[str, str]:
         if self.text_column in (-1, -2):
@@ -43,122 +54,130 @@ class Spans(FolderData):
     def prepare(self) -> Prepared:
         paths = self.split_files()
         sharded = {split: own for split, own in paths.items() if all(map(shards.is_shard, own))}
-        rows = {split: _read_rows(own) for split, own in paths.items() if split not in sharded}
-        width = len(rows[TRAIN][0].cells) if TRAIN in rows else 0
-        if not self.splits and "test" in rows and len(rows["test"][0].cells) in {3, width - 1} - {width}:
-            del rows["test"]  # it has no labels, and is for predict
-        with _blaming_a_last_tab(rows.values()):
-            names = self._labels(rows.get(TRAIN), is_needed=bool(sharded))
-            sources = {split: self._labelled(own, names, paths[split]) for split, own in rows.items()}
+        read = {split: read_files(own) for split, own in paths.items() if split not in sharded}
+        width = read[TRAIN][0].width if TRAIN in read else 0
+        if not self.splits and "test" in read and self._lacks_labels(read["test"][0], width):
+            log.info("%s has no labels, so it is left for predict.", paths["test"][0])
+            del read["test"]
+        spans = collections.defaultdict(list)
+        with _blaming_a_last_tab(file for own in read.values() for file in own):
+            for split, own in read.items():
+                for file in own:
+                    for name, span in zip(file.splits(split), self._labelled(file), strict=True):
+                        spans[name].append(span)
+            table_splits.require_train([*spans, *sharded], self.folder())
+            names = self._labels(spans.get(TRAIN), is_needed=bool(sharded))
+            sources = {split: _source(own, paths.get(split, paths[TRAIN]), names) for split, own in spans.items()}
         sources |= {split: _from_shards(own, len(names)) for split, own in sharded.items()}
         # The spans of one text stay on one side of a hold-out.
-        by_text = None if self.group_by or TRAIN in sharded else [self._text(row) for row in rows[TRAIN]]
+        texts = None if self.group_by else ["".join("".join(span.texts).split()) for span in spans[TRAIN]]
         train = sources[TRAIN]
-        strata = [train.read(number)["label"] for number in range(len(train))] if self.stratify else None
-        return Prepared(self.hold_out(sources, by_text, strata), names, {"columns": width})
+        strata = [train.read(index)["label"] for index in range(len(train))] if self.stratify else None
+        return Prepared(self.hold_out(sources, texts, strata), names, {"columns": width})
 
     def open(self, path: str, facts: Facts) -> Source:
+        """Opens rows as in training, the same without their labels, or just the three text columns."""
         paths = folders.inputs_at(path, self.suffixes)
         if all(map(shards.is_shard, paths)):
             return _from_shards(paths, 0)
-        rows, trained = _read_rows(paths), facts.extra.get("columns", 0)
-        width = len(rows[0].cells)
-        if width > trained > 0 and _end_in_a_tab(rows):
-            raise UserError(f"{rows[0].place}: every row ends in an empty column that training lacked. Remove it.")
-        if width == 3:
-            return _source(rows, 0, paths)
+        return _source([span for file in read_files(paths) for span in self._unlabelled(file, facts)], paths, [])
+
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        paths = folders.inputs_at(path, self.suffixes)
+        if all(map(shards.is_shard, paths)):
+            return _from_shards(paths, len(facts.labels))
+        spans = [span for each in paths for file in read_files([each]) for span in self._labelled(file)]
+        return _source(spans, paths, facts.labels)
+
+    def _lacks_labels(self, file: SpanFile, trained_width: int) -> bool:
+        if file.table and self._named_label(file) is not None:
+            return False
+        return file.width in {3, trained_width - 1} - {trained_width}
+
+    def _named_label(self, file: SpanFile) -> int | None:
+        """Returns the index of the label column, if a header tells it."""
+        if file.table and isinstance(self.label_column, str):
+            return file.table.find(self.label_column)
+        return file.table.find(LABEL_COLUMNS) if file.table and self.label_column == _DEFAULT_LABEL_COLUMN else None
+
+    def _labelled(self, file: SpanFile) -> list[_Span]:
+        texts, label = file.text_columns(self.text_column), self._named_label(file)
+        if label is None:
+            if isinstance(self.label_column, str):
+                raise UserError(f"data.label_column: no header above {file.rows[0].place} has '{self.label_column}'.")
+            label = file.position(self.label_column)
+        if label in texts:
+            raise UserError(f"{file.rows[0].place}: data.label_column and data.text_column both take column {label}.")
+        return self._spans(file, texts, label)
+
+    def _unlabelled(self, file: SpanFile, facts: Facts) -> list[_Span]:
+        trained, width = facts.extra.get("columns", 0), file.width
+        if file.table or width == 3:
+            return self._spans(file, file.text_columns(0), self._named_label(file))
+        if width > trained > 0 and file.ends_in_a_tab:
+            raise UserError(f"{file.rows[0].place}: every row ends in an empty column that training lacked. Remove it.")
+        column = self.label_column if isinstance(self.label_column, int) else _DEFAULT_LABEL_COLUMN
         if width == trained - 1:  # the training data's columns, less the label
-            label_at, text_at = self.label_column % trained, self.text_column % trained
-            return _source(rows, text_at - (label_at < text_at), paths)
-        label_at, known = self.label_column % width, {label.casefold() for label in facts.labels}
-        is_labelled = width == trained or any(row.cells[label_at].strip().casefold() in known for row in rows)
-        return _source(rows, _column(rows[0], self.text_column, 3), paths, label_at if is_labelled else -1)
+            label, text = column % trained, self.text_column % trained
+            return self._spans(file, file.text_columns(text - 1 if label < text else text), None)
+        label, known = column % width, {name.casefold() for name in facts.labels}
+        is_labelled = width == trained or any(row.cells[label].strip().casefold() in known for row in file.rows)
+        return self._spans(file, file.text_columns(self.text_column), label if is_labelled else None)
 
-    def _text(self, row: tables.Line) -> str:
-        first = _column(row, self.text_column, 3)
-        return "".join("".join(row.cells[first : first + 3]).split())
+    def _spans(self, file: SpanFile, texts: list[int], label: int | None) -> list[_Span]:
+        """An id is the columns before the text, less the label; or the column `id` if the header reorders them."""
+        naming = [index for index in range(min(texts)) if index != label]
+        if file.table and (index := file.table.find("id")) is not None:
+            first = self.text_column % file.width
+            is_in_place = texts == [first, first + 1, first + 2] and (
+                label is None or (isinstance(self.label_column, int) and label == self.label_column % file.width)
+            )
+            naming = naming if is_in_place else [index]
+        return [
+            _Span(
+                row.place,
+                ":".join(row.cells[index].strip() for index in naming),
+                [row.cells[index] for index in texts],
+                "" if label is None else row.cells[label].strip(),
+            )
+            for row in file.rows
+        ]
 
-    def _named(self, rows: list[tables.Line]) -> list[Named]:
-        return [(row.place, row.cells[_column(row, self.label_column)].strip()) for row in rows]
-
-    def _labels(self, training: list[tables.Line] | None, is_needed: bool) -> list[str]:
+    def _labels(self, training: list[_Span] | None, is_needed: bool) -> list[str]:
         if path := folders.child(self.folder(), self.labels or "labels.txt"):
             return read_labels(path)
         if self.labels or is_needed or not training:
             raise UserError(f"data.labels: {os.path.join(self.folder(), self.labels or 'labels.txt')} does not exist.")
-        names = labels_in(self._named(training))
+        names = labels_in([(span.location, span.label) for span in training])
         if len(names) > max(20, len(training) / 2):
             raise UserError(
-                f"{training[0].place}: column {self.label_column} has {len(names)} values in {len(training)} rows, "
+                f"{training[0].location}: column {self.label_column} has {len(names)} values in {len(training)} rows, "
                 "so it hardly holds labels. Set data.label_column, or list the labels in labels.txt."
             )
         return names
 
-    def _labelled(self, rows: list[tables.Line], names: list[str], paths: list[str]) -> Source:
-        text_at, label_at = _column(rows[0], self.text_column, 3), _column(rows[0], self.label_column)
-        if 0 <= label_at - text_at < 3:
-            raise UserError(f"{rows[0].place}: data.label_column and data.text_column both take column {label_at}.")
-        texts, numbers = _source(rows, text_at, paths, label_at), numbered(self._named(rows), names)
-        return Source(texts.ids, lambda number: texts.read(number) | {"label": numbers[number]}, paths)
-
-
-def _read_rows(paths: list[str]) -> list[tables.Line]:
-    """Columns are counted from the end, so a row with a cell too few would silently shift them all."""
-    rows = []
-    for path in paths:
-        own = [tables.Line(place, text.split("\t")) for place, text in tables.read_lines(path)]
-        is_header = own and len({cell.strip().casefold() for cell in own[0].cells} & {"label", *_TEXTS}) > 2
-        rows += own[1:] if is_header else own
-    if not rows:
-        raise UserError(f"{paths[0]} has no rows.")
-    if all(re.fullmatch(r'".*"|', cell) for cell in rows[0].cells + rows[-1].cells):
-        raise UserError(f"{rows[0].place}: every cell is in quotes, which would count as text. Save it without them.")
-    ((width, _),) = collections.Counter(len(row.cells) for row in rows).most_common(1)
-    for row in rows:
-        if len(row.cells) != width:
-            raise UserError(
-                f"{row.place}: {len(row.cells)} tab-separated columns, but other rows have {width}. "
-                "An empty context still needs its tab."
-            )
-    return rows
-
-
-def _end_in_a_tab(rows: list[tables.Line]) -> bool:
-    return not any(row.cells[-1].strip() for row in rows)
-
 
 @contextlib.contextmanager
-def _blaming_a_last_tab(splits: Iterable[list[tables.Line]]) -> Iterator[None]:
-    """It shifts every column, but looks like an empty right context until the labels fail."""
+def _blaming_a_last_tab(span_files: Iterable[SpanFile]) -> Iterator[None]:
+    """Adds a hint to errors if all rows end in a tab, which shifts every column but looks like an empty context."""
     try:
         yield
     except UserError as error:
-        if not any(map(_end_in_a_tab, splits)):
+        if not any(file.ends_in_a_tab for file in span_files):
             raise
         raise UserError(f"{error} Every row ends in a tab; remove it, unless the right contexts are empty.") from None
 
 
-def _column(row: tables.Line, column: int, count: int = 1) -> int:
-    """The place from the start of the first of `count` columns."""
-    place = column + len(row.cells) * (column < 0)
-    if not 0 <= place <= len(row.cells) - count:
-        raise UserError(
-            f"{row.place}: {len(row.cells)} tab-separated columns are too few for column {column}. "
-            "A row ends in: label, left context, span, right context; or set data.label_column and data.text_column."
-        )
-    return place
+def _source(spans: list[_Span], paths: list[str], names: list[str]) -> Source:
+    """Examples have a label if the classes' `names` are given. A span without an id gets its row's number, from 1."""
+    classes = class_indices([(span.location, span.label) for span in spans], names) if names else []
 
+    def read(index: int) -> Example:
+        span = spans[index]
+        example: Example = dict(zip(TEXTS, span.texts, strict=True)) | {"place": os.path.basename(span.location)}
+        return example | ({"label": classes[index]} if names else {})
 
-def _source(rows: list[tables.Line], text_at: int, paths: list[str], label_at: int = -1) -> Source:
-    """An id is the columns before the text, less the label; or else the row's number, from 1."""
-    naming = [place for place in range(text_at) if place != label_at]
-    ids = [":".join(row.cells[at].strip() for at in naming) or str(number) for number, row in enumerate(rows, 1)]
-
-    def read(number: int) -> Example:
-        row = rows[number]
-        return dict(zip(_TEXTS, row.cells[text_at:], strict=False)) | {"place": os.path.basename(row.place)}
-
-    return Source(ids, read, paths)
+    return Source([span.id or str(number) for number, span in enumerate(spans, 1)], read, paths)
 
 
 def _from_shards(paths: list[str], classes: int) -> Source:
