@@ -1,8 +1,6 @@
 """Reads tables that name images, and finds the files that the names stand for."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -11,13 +9,13 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats import tables
 from estimator_kit.inputs.formats.table_splits import split_in
+from estimator_kit.inputs.layout.names import TEST, folded, says_images
 
 IMAGE_COLUMNS = (
     *("image", "file_name", "file_path", "image_path", "image_name", "image_file", "image_filename", "img_path"),
     *("img_name", "img", "images", "file", "path", "fname", "filenames", "filepaths", "image_id", "img_id"),
 )
 ID_COLUMNS = ("id", "name", "id_code", "key")
-_IMAGE_FOLDER = re.compile("im(a?ge?)s?|photo|picture|jpe?g", re.IGNORECASE)
 _MISSING_SHOWN = 100
 
 
@@ -106,24 +104,20 @@ def _is_file(path: str) -> bool:
     return files.exists(path) and (folders.is_image(path) or not files.is_folder(path))
 
 
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _search(top: str, rows: Sequence[tables.Line], split: str) -> list[str]:
     """Matches each name with the end of a path below `top`."""
-    keys = [_key(_plain(row.cells[0].removeprefix(os.path.join(top, "")))) for row in rows]
+    keys = [folded(_plain(row.cells[0].removeprefix(os.path.join(top, "")))) for row in rows]
     matches: dict[str, list[tuple[str, str]]] = {key: [] for key in keys}  # (folder before the name, path)
     for path in folders.images_under(top):
         parts = [os.path.basename(top), *path.removeprefix(top).strip("/").split("/")]
         for cut in range(len(parts)):
-            tail = _key("/".join(parts[cut:]))
+            tail = folded("/".join(parts[cut:]))
             for key in matches.keys() & {tail, os.path.splitext(tail)[0]}:
                 matches[key].append(("/".join(parts[1:cut]), path))
     preferences: list[Callable[[str], object]] = [
         lambda folder: split_in(folder) == split,
-        lambda folder: split_in(folder) != "test",
-        lambda folder: not folder or _IMAGE_FOLDER.search(folder),
+        lambda folder: split_in(folder) != TEST,
+        lambda folder: not folder or any(map(says_images, folder.split("/"))),
     ]
     for prefer in preferences:
         kept = {key: [each for each in own if prefer(each[0])] for key, own in matches.items()}

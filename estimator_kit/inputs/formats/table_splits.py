@@ -10,15 +10,12 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats import tables
+from estimator_kit.inputs.layout import names
 
 log = logging.getLogger(__name__)
 
 SPLIT_COLUMNS = ("split", "subset", "set", "partition", "data_set", "phase", "usage", "is_valid", "is_train")
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("validation", "validate", "val", "valid", "dev", "eval"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+_SPLITS = {word: split for split, words in names.SPLIT_WORDS.items() for word in words}
 _FLAGS = {"isvalid": (TRAIN, VALIDATION), "istrain": (VALIDATION, TRAIN)}
 _USUAL_STEMS = ("labels", "metadata", "annotations", "classes", "captions", "data", *_SPLITS)
 _NOT_DATA = re.compile("submission|prediction|readme|licen[cs]e", re.IGNORECASE)
@@ -26,11 +23,7 @@ _NOT_DATA = re.compile("submission|prediction|readme|licen[cs]e", re.IGNORECASE)
 
 def split_in(name: str) -> str | None:
     """Returns the split that a relative path mentions, as `Training_set.csv` and `val2017/a.csv` do."""
-    for part in name.split("/"):
-        words = map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part))
-        if split := next(filter(None, map(_SPLITS.get, words)), None):
-            return split
-    return None
+    return next(filter(None, map(names.split_of, name.split("/"))), None)
 
 
 def by_split(paths: Iterable[str], root: str) -> dict[str, list[str]]:

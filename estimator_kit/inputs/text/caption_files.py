@@ -34,7 +34,7 @@ def find(root: str) -> dict[str, list[str]]:
     if found:
         return found
     if sidecars(root):
-        return {split: [path] for split, path in folders.split_folders(root).items()} or {TRAIN: [root]}
+        return folders.split_folders(root) or {TRAIN: [root]}
     if table := folders.child(root, "captions.txt"):
         return {TRAIN: [table]}
     return table_splits.find_tables(root)
