@@ -109,6 +109,11 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def printable(name: str) -> str:
+    r"""Returns a name as valid text. Bytes of another encoding than UTF-8 become escapes, as in `caf\xe9`."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def user_cache() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "estimator_kit")
 

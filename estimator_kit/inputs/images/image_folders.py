@@ -1,14 +1,23 @@
 """The `ImageFolders` data class."""
 
 import os
+from collections import defaultdict
+from collections.abc import Collection
 
-from estimator_kit.errors import UserError, suggest
+from estimator_kit import files
+from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders, generated
-from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.images import images_at, read_image
+from estimator_kit.inputs.layout import names, splits
+from estimator_kit.inputs.layout.names import TEST
+from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
+
+Images = list[tuple[str, str]]
+"""Each image's path, with the name of its class folder or ''."""
 
 
 @register
@@ -21,25 +30,24 @@ class ImageFolders(FolderData):
     """False ignores the folders' names."""
 
     def prepare(self) -> Prepared:
-        paths, root = self.split_paths(), self.folder()
-        others = set(folders.subfolders(root)) - {path for own in paths.values() for path in own}
-        if (
-            not self.splits
-            and paths[TRAIN] != [root]
-            and not folders.subfolders(paths[TRAIN][0])
-            and any(map(folders.images_under, others))
-        ):
-            paths = {TRAIN: [root]}  # `train` is a class here, the kind that runs on rails
-        found = {split: [pair for folder in own for pair in self._images(folder)] for split, own in paths.items()}
+        tree, root = Tree(), self.folder()
+        skipped: dict[str, str] = {}
+        if self.splits:
+            found = {
+                split: [pair for folder in own for pair in _named_split(tree, folder)]
+                for split, own in self.split_paths().items()
+            }
+        else:
+            found = self._find_splits(tree, root, skipped)
         labelled = any(label for _, label in found[TRAIN]) if self.labelled is None else self.labelled
-        if labelled and not self.splits and "test" in found and not any(label for _, label in found["test"]):
-            del found["test"]  # a competition's test images, which are for predict
-        folders.require_disjoint({split: [path for path, _ in pairs] for split, pairs in found.items()})
         labels = sorted({label for _, label in found[TRAIN] if label}) if labelled else []
+        if labelled and not self.splits and TEST in found and _lacks_classes(found[TEST], labels):
+            skipped |= {path: splits.UNLABELLED_TEST for path, _ in found.pop(TEST)}
+        folders.require_disjoint({split: [path for path, _ in pairs] for split, pairs in found.items()})
+        labels = list({names.composed(label): label for label in labels}.values())
         if labelled and len(labels) < 2:
-            raise UserError(
-                f"{paths[TRAIN][0]} needs a folder for each of at least two classes, or data.labelled: false."
-            )
+            folder = self.split_paths()[TRAIN][0]
+            raise UserError(f"{folder} needs a folder for each of at least two classes, or data.labelled: false.")
         sources = {split: self._source(pairs, labels) for split, pairs in found.items()}
         return Prepared(
             self.hold_out(sources, strata=[label for _, label in found[TRAIN]] if self.stratify else None), labels
@@ -48,24 +56,78 @@ class ImageFolders(FolderData):
     def open(self, path: str, facts: Facts) -> Source:
         return images_at(path, keep_suffix=True)
 
-    def _images(self, folder: str) -> list[tuple[str, str]]:
-        """(path, the name of its class folder or '')."""
-        paths = folders.images_under(folders.require_folder(folder, "data.splits"))
-        if not paths:
-            raise UserError(f"{folder} holds no images ({', '.join(folders.IMAGE_SUFFIXES)}).")
-        return [(path, os.path.dirname(path.removeprefix(folder).lstrip("/")).partition("/")[0]) for path in paths]
+    def _find_splits(self, tree: Tree, root: str, skipped: dict[str, str]) -> dict[str, Images]:
+        """Returns the images of each split that the folders name, and adds those outside them to `skipped`."""
+        within = splits.split_folders_under(tree, root)
+        located: dict[str | None, dict[str, str]] = defaultdict(dict)
+        for path in _images(tree, root):
+            split, name = splits.locate(path, root, within)
+            located[split][path] = name
+        outside = located.pop(None, {})
+        if TRAIN in located:
+            skipped |= dict.fromkeys(outside, splits.OUTSIDE)
+        elif not outside:
+            raise UserError(
+                f"{root} has only the splits {listing(located)}. Point data.root at the folder that has 'train' too, "
+                "or name the folder to train on under data.splits."
+            )
+        train = _with_classes(located.pop(TRAIN, outside))
+        known = {names.composed(label) for _, label in train}
+        others = sorted({name.partition("/")[0] for name in outside.values() if "/" in name})
+        if known == {""} and others and skipped and VALIDATION not in located and self.labelled is not False:
+            raise UserError(
+                f"{root} has images directly in 'train', and the folders {listing(others)} too. Set data.splits to "
+                "{train: .} if 'train' is a class, or to {train: train} if it is a split."
+            )
+        return {TRAIN: train} | {
+            split: _with_classes(located[split], known) for split in (VALIDATION, TEST) if split in located
+        }
 
-    def _source(self, pairs: list[tuple[str, str]], labels: list[str]) -> Source:
-        numbers, root = {label: number for number, label in enumerate(labels)}, self.folder()
+    def _source(self, pairs: Images, labels: list[str]) -> Source:
+        indices, root = {names.composed(label): index for index, label in enumerate(labels)}, self.folder()
         for path, label in pairs if labels else ():
             if not label:
-                raise UserError(f"{path} lies beside the class folders. Move it into one, or set data.labelled: false.")
-            if label not in numbers:
+                raise UserError(
+                    f"{path} lies beside the class folders. Move it into one, choose other folders under "
+                    "data.splits, or set data.labelled: false."
+                )
+            if names.composed(label) not in indices:
                 raise UserError(f"{path}: the training data has no class '{label}'. {suggest(label, labels)}")
 
-        def read(number: int) -> Example:
-            path, label = pairs[number]
-            return {"image": read_image(path)} | ({"label": numbers[label]} if labels else {})
+        def read(index: int) -> Example:
+            path, label = pairs[index]
+            return {"image": read_image(path)} | ({"label": indices[names.composed(label)]} if labels else {})
 
         paths = [path for path, _ in pairs]
         return Source([path.removeprefix(root).lstrip("/") for path in paths], read, paths, originals=paths)
+
+
+def _images(tree: Tree, folder: str) -> list[str]:
+    if paths := tree.images_under(folders.require_folder(folder, "data.splits")):
+        return paths
+    raise UserError(f"{folder} holds no images ({', '.join(folders.IMAGE_SUFFIXES)}).")
+
+
+def _named_split(tree: Tree, folder: str) -> Images:
+    return [(path, _first_folder(splits.relative(path, folder))) for path in _images(tree, folder)]
+
+
+def _with_classes(paths: dict[str, str], known: Collection[str] = ()) -> Images:
+    """Takes each image's class from its relative path, past folders that merely wrap all the class folders."""
+    parts = list(paths.values())
+    while len(tops := set(map(_first_folder, parts))) == 1 and names.composed(top := tops.pop()) not in known:
+        inner = [name.partition("/")[2] for name in parts]
+        if not top or not (all("/" in name for name in inner) or known == {""}):
+            break
+        parts = inner
+    return list(zip(paths, map(_first_folder, parts), strict=True))
+
+
+def _first_folder(name: str) -> str:
+    return files.printable(os.path.dirname(name).partition("/")[0])
+
+
+def _lacks_classes(images: Images, labels: list[str]) -> bool:
+    """Whether images lie in no class folder, or all in one such as `unknown`, as a competition's test images do."""
+    own = {names.composed(label) for _, label in images}
+    return len(own) == 1 and own.isdisjoint(map(names.composed, labels))

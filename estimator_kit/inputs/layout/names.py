@@ -32,15 +32,20 @@ _KNOWN = "|".join(sorted({*_SPLIT_OF, *IMAGE_WORDS, *MASK_WORDS, *_FILLERS} - {"
 _KNOWN_WORD, _KNOWN_WORDS = re.compile(rf"({_KNOWN})(?:s(?!e[tg]|plit))?"), re.compile(rf"(?:(?:{_KNOWN})s?){{1,4}}")
 
 
+def composed(name: str) -> str:
+    """Returns a name in Unicode's usual form. macOS saves an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name)
+
+
 def folded(name: str) -> str:
     """Returns a key that is equal for names that differ only in letter case or Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return composed(name).casefold()
 
 
 @functools.lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
     """Splits a name into lower-case words, the known ones in the singular: `valMasks2` gives val, mask, 2."""
-    parts = map(str.lower, _WORD.findall(name))
+    parts = map(str.lower, _WORD.findall(composed(name)))
     return tuple(
         word for part in parts for word in (_KNOWN_WORD.findall(part) if _KNOWN_WORDS.fullmatch(part) else [part])
     )
@@ -98,9 +103,10 @@ def by_split(paths: Iterable[str], mask_paths: Iterable[str] = ()) -> dict[str, 
         is_filling = all(word.isdecimal() or word in _FILLERS or word in IMAGE_WORDS for word in rest)
         if split and (is_filling or split in with_masks or len(splits_by_rest[rest] - {None}) > 1):
             longer[split].append(path)
+    is_series = len(longer[TRAIN]) > 1 and len(longer) == 1  # train_001, train_002 ... are examples or classes
     found = {}
     for split, own in SPLIT_WORDS.items():
         named = [plain[word] for word in own if word in plain][:1]
-        if chosen := named or (longer[split] if longer[TRAIN] else []):
+        if chosen := named or (longer[split] if longer[TRAIN] and not is_series else []):
             found[split] = chosen
     return found

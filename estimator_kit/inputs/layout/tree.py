@@ -25,6 +25,8 @@ class Tree:
 
     def child(self, folder: str, name: str) -> str | None:
         """Returns the file or folder at a relative path, in any letter case and Unicode form, or None."""
+        if name and files.exists(exact := os.path.join(folder, name)):
+            return exact
         for part in filter(None, name.split("/")):
             if folder not in self._by_name:
                 paths = {os.path.basename(path): path for path in self.files(folder) + self.folders(folder)}
@@ -58,12 +60,6 @@ class Tree:
             except files.StorageFailure:
                 self._holds[folder] = os.path.basename(folder) != "lost+found"
         return self._holds[folder]
-
-    def unwrapped(self, folder: str) -> str:
-        """Descends past folders whose images all lie in one subfolder, as unpacking an archive leaves them."""
-        while not self.has_own_images(folder) and len(inner := self.image_folders(folder)) == 1:
-            folder = inner[0]
-        return folder
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._entries:

@@ -2,39 +2,50 @@
 
 import dataclasses
 import functools
+import logging
 import os
-from typing import Annotated, Any
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
 
 from estimator_kit import files
-from estimator_kit.config.options import NonNegative, as_list
+from estimator_kit.config.options import NonNegative, Strings, as_list
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats import shards
+from estimator_kit.inputs.formats import shards, tables
 from estimator_kit.inputs.formats.images import decode_image, image_source, images_at, read_image
-from estimator_kit.inputs.formats.lists import listed
-from estimator_kit.inputs.loader import in_threads
-from estimator_kit.inputs.masks import generated, run_length
+from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder
+from estimator_kit.inputs.layout.matching import Matcher
+from estimator_kit.inputs.layout.tree import Tree
+from estimator_kit.inputs.loader import in_threads, spread
+from estimator_kit.inputs.masks import generated, regions, run_length
 from estimator_kit.inputs.masks.layout import Layout, Pair
-from estimator_kit.inputs.masks.values import MaskValues
+from estimator_kit.inputs.masks.pairing import MASKS, MaskFinder
+from estimator_kit.inputs.masks.values import VOID, MaskValues, is_name
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
 
+log = logging.getLogger(__name__)
 
-def _level_or_colour(value: Any) -> Any:
-    is_colour = (
-        isinstance(value, str) and len(value) == 7 and value[0] == "#" and not value[1:].strip("0123456789abcdefABCDEF")
-    )
-    if not is_colour and not (type(value) is int and 0 <= value < 65536):
-        raise ValueError(f"{value!r} is neither a level from 0 to 65535 nor a colour such as '#ff8000', in quotes.")
+Classes = Mapping[regions.Category | None, int]
+
+
+def _mask_value(value: Any) -> Any:
+    is_text = isinstance(value, str) and re.fullmatch(r"#[0-9a-fA-F]{6}|(?![#\d]).+|\d+\D.*", value)
+    if not is_text and not (type(value) is int and 0 <= value < 65536):
+        raise ValueError(
+            f"{value!r} is neither a level from 0 to 65535 nor a colour such as '#ff8000', in quotes, "
+            "nor a category's name."
+        )
     return value
 
 
-Values = Annotated[list[Annotated[Any, AfterValidator(_level_or_colour)]], BeforeValidator(as_list)]
+Values = Annotated[list[Annotated[Any, AfterValidator(_mask_value)]], BeforeValidator(as_list)]
 
 
 @register
@@ -44,19 +55,33 @@ class ImageMasks(FolderData):
     exclusive = (*FolderData.exclusive, ("classes", "mask_threshold"))
     draw = staticmethod(generated.seismic)
 
-    images: str = "images"
-    """The name of the folder of images."""
-    masks: str = "masks"
-    """The name of the folder of masks, or of a run-length CSV."""
+    images: str = IMAGES
+    """The folder of images, if it has none of the usual names."""
+    masks: str = MASKS
+    """The folder of masks or LabelMe files, the COCO file or the run-length table, if it is not found by itself."""
+    image_suffix: str | None = None
+    """Takes only the images whose names end so, such as `_rgb`."""
+    mask_suffix: Strings = []
+    """Takes only the masks whose names end so, such as `_labelIds`. Several are joined."""
+    missing_masks: Literal["refuse", "skip", "empty"] | None = None
+    """What to do with an image that has no mask. By default an error, unless the format gives it a meaning."""
     classes: dict[str, Values] | None = None
-    """Each class's levels, palette indices or colours such as '#ff8000'; background first."""
+    """Each class's levels, palette indices, colours such as '#ff8000', or categories; background first."""
     void: Values = []
     """Mask values that count in no loss and no metric."""
     mask_threshold: NonNegative | None = None
     """Instead of `classes`: foreground is whatever lies above."""
+    id_column: str | None = None
+    """Of a run-length table, if it has none of the usual names."""
+    runs_column: str | None = None
+    """Likewise."""
+    class_column: str | None = None
+    """Likewise."""
+    run_order: run_length.Order | None = None
+    """How a run-length table numbers pixels. By default down the columns, unless only rows give whole objects."""
 
     def conflicts(self) -> dict[str, str]:
-        values = [*self.void, *(value for own in (self.classes or {}).values() for value in own)]
+        values = self.values.listed
         if self.classes is not None and (len(self.classes) < 2 or not all(self.classes.values())):
             return {"classes": "needs at least two classes, background first, each with a value."}
         if len(set(values)) < len(values):
@@ -68,37 +93,82 @@ class ImageMasks(FolderData):
         return MaskValues(self.classes, tuple(self.void), self.mask_threshold)
 
     def prepare(self) -> Prepared:
-        layout = Layout(self.images, self.masks)
-        everything = functools.cache(lambda: layout.pairs(self.folder()))
-        splits, sharded = {}, {}
-        for split, paths in self.split_paths().items():
-            if all(map(shards.is_shard, paths)):
-                sharded[split] = self._from_shards(paths)
-                continue
-            parts = [layout.pairs(path) if files.is_folder(path) else listed(path, everything()) for path in paths]
-            folders.by_id((name, pair.image) for part in parts for name, pair in part.items())
-            pairs = {name: pair for part in parts for name, pair in part.items()}
-            is_for_prediction = split == "test" and not self.splits and all(pair.missing for pair in pairs.values())
-            if not is_for_prediction:
-                splits[split] = pairs
-        images = {split: [pair.image for pair in pairs.values()] for split, pairs in splits.items()}
+        layout, named = self._layout(self.folder()), self.split_paths() if self.splits else {}
+        sharded = {split: self._from_shards(own) for split, own in named.items() if all(map(shards.is_shard, own))}
+        found = {split: layout.named_split(own) for split, own in named.items() if split not in sharded}
+        found = found if self.splits else layout.find_splits()
+        splits = {split: layout.by_id(layout.complete(split, pairs)) for split, pairs in found.items()}
+        images = {split: [os.path.normpath(pair.image) for pair in own.values()] for split, own in splits.items()}
         folders.require_disjoint(images | {split: source.ids for split, source in sharded.items()})
-        sources = {split: self._source(pairs) for split, pairs in splits.items()} | sharded
+        pairs = [pair for own in splits.values() for pair in own.values()]
+        layout.check_usage(pairs)
+        labels, classes = self._classes(pairs)
+        order = self._run_order(pairs)
+        sources = {split: self._source(own, classes, order) for split, own in splits.items()} | sharded
         strata = _coverage_tenths(sources[TRAIN]) if self.stratify else None
-        return Prepared(self.hold_out(sources, strata=strata), list(self.classes or ["background", "foreground"]))
+        sources = self.hold_out(sources, strata=strata)
+        self._require_two_classes(sources[TRAIN], labels)
+        return Prepared(sources, labels, {"run_order": order} if order else {})
 
     def open(self, path: str, facts: Facts) -> Source:
         if all(map(shards.is_shard, paths := folders.inputs_at(path))):
             return self._from_shards(paths)
-        if files.is_folder(path) and any(
-            folders.child(each, self.images) for each in [path, *folders.subfolders(path)]
-        ):
-            pairs = Layout(self.images, self.masks).pairs(path)
-            return image_source({name: pair.image for name, pair in pairs.items()})
-        return images_at(path)
+        found = self._layout(path).images_to_predict() if files.is_folder(path) else {}
+        return image_source(found) if found else images_at(path)
+
+    def _layout(self, root: str) -> Layout:
+        tree, matcher = Tree(), Matcher(self.mask_suffix, self.values.by_colour)
+        columns = run_length.Columns(self.id_column, self.runs_column, self.class_column)
+        masks = MaskFinder(tree, self.masks, matcher, columns)
+        return Layout(root, ImageFinder(tree, self.images), masks, self.image_suffix, self.missing_masks)
+
+    def _classes(self, pairs: list[Pair]) -> tuple[list[str], Classes]:
+        """Returns the class names, and the class of each category of annotation files."""
+        annotations = [pair.annotation for pair in pairs if pair.annotation]
+        if (not annotations or any(pair.masks for pair in pairs)) and (names := [*filter(is_name, self.values.listed)]):
+            raise UserError(
+                f"data.classes or data.void: '{names[0]}' is neither a level nor a colour such as '#ff8000'. "
+                "Names are for the categories of annotation files, and these masks are images."
+            )
+        return regions.classes_of(annotations, self.values)
+
+    def _run_order(self, pairs: list[Pair]) -> run_length.Order | None:
+        """Returns how the run-length table numbers pixels, or None if the masks come from no table."""
+        coded = [pair for pair in pairs if pair.annotation and tables.is_table(pair.annotation.file)]
+        if not coded or self.run_order:
+            return self.run_order if coded else None
+        filled = [(pair.annotation, pair.image) for pair in coded if pair.annotation and pair.annotation.regions]
+        try:
+            samples = [filled[index] for index in spread(len(filled), 8)] if filled else []
+            order = run_length.likely_order((own, read_image(path).shape[:2]) for own, path in samples)
+        except UserError:  # reported when that example is read
+            return "columns"
+        if order == "rows":
+            log.info("The runs are read along the rows: down the columns, they would shred the objects.")
+        return order
+
+    def _require_two_classes(self, source: Source, labels: list[str]) -> None:
+        """Refuses masks that leave every pixel in one class. It stops reading at the second class that it sees."""
+        seen: set[int] = set()
+        for index in np.random.RandomState(0).permutation(len(source)):
+            try:
+                seen |= set(np.unique(source.read(index)["mask"]).tolist()) - {VOID}
+            except (UserError, KeyError):  # reported with the other bad examples
+                return
+            if len(seen) > 1:
+                return
+        settings = [
+            f"data.{key}" for key in ("mask_threshold", "classes", "void") if getattr(self, key) not in (None, [])
+        ]
+        if len(source):
+            raise UserError(
+                f"Every pixel of the {len(source):,} training masks is {repr(labels[seen.pop()]) if seen else 'void'}, "
+                "so there is nothing to learn and any score would be perfect. Check "
+                f"{' and '.join(settings) or 'data.masks'} against the values in the masks."
+            )
 
     def _from_shards(self, paths: list[str]) -> Source:
-        """TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
+        """Reads TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
 
         def decode(features: shards.Features, where: str) -> Example:
             image = decode_image(shards.first(features, "img", where), where)
@@ -112,22 +182,23 @@ class ImageMasks(FolderData):
             raise UserError(f"{paths[0]}: the id '{unsafe[0]}' would name a file outside the output folder.")
         return dataclasses.replace(shards.shard_source(paths, decode), ids=ids, block=1)
 
-    def _source(self, by_id: dict[str, Pair]) -> Source:
+    def _source(self, by_id: dict[str, Pair], classes: Classes, order: run_length.Order | None) -> Source:
         pairs = list(by_id.values())
-        if lacking := [pair for pair in pairs if pair.missing]:
-            others = f" Neither have {len(lacking) - 1} other images." if lacking[1:] else ""
-            raise UserError(
-                f"{lacking[0].image} has no mask in {lacking[0].missing}.{others} Add it, or remove the image."
-            )
-        tables = sorted({line.place.rpartition(":")[0] for pair in pairs for line in pair.runs})
+        annotation_files = sorted({pair.annotation.file for pair in pairs if pair.annotation})
         paths = [path for pair in pairs for path in (pair.image, *pair.masks)]
-        return Source(list(by_id), lambda number: self._read(pairs[number]), paths + tables)
+        return Source(list(by_id), lambda index: self._read(pairs[index], classes, order), paths + annotation_files)
 
-    def _read(self, pair: Pair) -> Example:
+    def _read(self, pair: Pair, classes: Classes, order: run_length.Order | None) -> Example:
         image = read_image(pair.image)
-        masks = [run_length.decode(line.cells[1], image.shape[:2], line.place) for line in pair.runs]
-        masks += [self._mask(files.read_bytes(path), path, image) for path in pair.masks]
-        return {"image": image, "mask": functools.reduce(_overlay, masks)[..., None]}
+        height, width = image.shape[:2]
+        if pair.annotation and order == "rows":
+            mask = pair.annotation.draw((width, height), classes).T
+        elif pair.annotation:
+            mask = pair.annotation.draw((height, width), classes)
+        else:
+            masks = (self._mask(files.read_bytes(path), path, image) for path in pair.masks)
+            mask = functools.reduce(_overlay, masks, np.zeros((height, width), np.int16))
+        return {"image": image, "mask": mask[..., None]}
 
     def _mask(self, content: bytes, name: str, image: np.ndarray) -> np.ndarray:
         mask = self.values.decode(content, name)
@@ -144,7 +215,7 @@ def _overlay(below: np.ndarray, above: np.ndarray) -> np.ndarray:
 
 
 def _coverage_tenths(source: Source) -> list[int]:
-    """0 for an empty mask, else 1 to 10 by the share that is foreground."""
+    """Returns a stratum for each example: 0 for an empty mask, else 1 to 10 by its fraction of foreground."""
     return list(
         in_threads(lambda number: int(np.ceil(10 * np.mean(source.read(number)["mask"] > 0))), range(len(source)))
     )

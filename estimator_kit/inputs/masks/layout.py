@@ -1,92 +1,227 @@
-"""Finds which mask belongs to which image."""
+"""Turns a data root into splits of images with their masks."""
 
+import functools
+import logging
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.formats import tables
+from estimator_kit.inputs.base import TRAIN, VALIDATION
+from estimator_kit.inputs.formats.lists import listed
+from estimator_kit.inputs.layout import splits
+from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder, ImageSet
+from estimator_kit.inputs.layout.names import TEST, split_of
+from estimator_kit.inputs.masks.pairing import MASKS, Found, MaskFinder, companions
+from estimator_kit.inputs.masks.regions import Annotation
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Pair:
+    """An image and its mask."""
+
+    id: str
     image: str
     masks: list[str] = field(default_factory=list)
     """The files whose union is the mask."""
-    runs: list[tables.Line] = field(default_factory=list)
-    """Or the rows of a run-length table."""
+    annotation: Annotation | None = None
+    """Or its polygons or runs."""
     missing: str | None = None
     """Where the mask should have been, if there is none."""
+    if_missing: str = "refuse"
+    """What the masks' format means by that, in the words of `data.missing_masks`."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
-    """The names of the image folder and of the mask folder or table."""
+    """Joins the finders of images and of masks, and records why it leaves files out."""
 
-    images: str
-    masks: str
+    root: str
+    images: ImageFinder
+    masks: MaskFinder
+    image_suffix: str | None = None
+    missing_masks: str | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The reason for each file or folder that is left out."""
+    lists: list[str] = field(default_factory=list)
+    """The lists of ids that were found and read."""
 
-    def pairs(self, folder: str) -> dict[str, Pair]:
-        """The examples in a folder by id: it holds the image folder, or one folder for each example."""
-        if images := folders.child(folder, self.images):
-            return self._side_by_side(folder, images)
-        found = {}
-        for example in folders.subfolders(folder):
-            if images := folders.child(example, self.images):
-                found[os.path.basename(example)] = self._one_example(example, images)
-        if not found:
+    def find_splits(self) -> dict[str, list[Pair]]:
+        """Returns the examples of each split that folders, annotation files or lists name; else all as `train`."""
+        sets = self._require(self.images.find(self.root), self.root)
+        if any(each.split == TRAIN for each in sets):
+            self.skipped |= {path: splits.OUTSIDE for each in sets if not each.split for path in each.images}
+            sets = [each for each in sets if each.split]
+        found: dict[str | None, list[Pair]] = defaultdict(list)
+        for each in sorted(sets, key=lambda each: each.split not in (None, TRAIN)):
+            for split, pairs in self._by_split(each).items():
+                found[split] += pairs
+        if list(found) == [None]:
+            found = self._from_lists(found[None], sets[0])
+        named = {split or TRAIN: pairs for split, pairs in found.items()}
+        if TRAIN not in named:
             raise UserError(
-                f"{folder} has no '{self.images}' folder, and no folders that have one. "
-                "Point data.root at the folder above the images, or name their folder with data.images."
+                f"{self.root} has only the splits {listing(named)}. Point data.root at the folder that has 'train' "
+                "too, or name the folder to train on under data.splits."
             )
+        if TEST in named and all(pair.missing for pair in named[TEST]):
+            self.skipped |= {pair.image: splits.UNLABELLED_TEST for pair in named.pop(TEST)}
+        return named
+
+    def named_split(self, paths: list[str]) -> list[Pair]:
+        """Returns the examples in the folders and lists that `data.splits` gives for one split."""
+        sets: dict[tuple, ImageSet] = {}
+        pairs: list[Pair] = []
+        for path in paths:
+            if not files.is_folder(path):
+                pairs += listed(path, self._everything).values()
+                continue
+            for each in self._require(self.images.find_in(path, self.root), path):
+                sets.setdefault((each.folder, each.homes, each.split), each).images.update(each.images)
+        return pairs + [pair for each in sets.values() for pair in self._pairs(each, self.masks.find(each))]
+
+    def images_to_predict(self) -> dict[str, str]:
+        """Returns the images below the root by id, without their masks; none if it holds nothing but images."""
+        sets = self.images.find(self.root)
+        found = [(each, self.masks.find_images(each)) for each in sets]
+        is_data_set = any(
+            own.masks or self.images.tree.child(each.homes[0], self.images.name) == each.folder for each, own in found
+        )
+        pairs = [pair for each, own in found for pair in self._pairs(each, own)] if is_data_set else []
+        return {name: pair.image for name, pair in self.by_id(pairs).items()}
+
+    def by_id(self, pairs: Iterable[Pair]) -> dict[str, Pair]:
+        """Returns one split's examples by id. If folders repeat a name, the ids are the paths from the root."""
+        unique = list({pair.image: pair for pair in pairs}.values())
+        if len({pair.id for pair in unique}) < len(unique):
+            unique = [replace(pair, id=os.path.splitext(self._from_root(pair.image))[0]) for pair in unique]
+        folders.by_id((pair.id, pair.image) for pair in unique)
+        return {pair.id: pair for pair in unique}
+
+    def complete(self, split: str, pairs: list[Pair]) -> list[Pair]:
+        """Refuses, leaves out or keeps the images that have no mask, as `missing_masks` or their format says."""
+        lacking = defaultdict(list)
+        for pair in pairs:
+            if pair.missing:
+                lacking[self.missing_masks or pair.if_missing].append(pair)
+        if refused := lacking["refuse"]:
+            others = f" Neither have {len(refused) - 1} other images." if len(refused) > 1 else ""
+            advice = (
+                "If the masks are elsewhere, name their folder or file with data.masks; to do without a split, name "
+                "the others under data.splits."
+                if len(refused) == len(pairs)
+                else "Add it, or set data.missing_masks to 'skip' (leave such images out) or 'empty' (all background)."
+            )
+            raise UserError(f"{refused[0].image} has no mask in {refused[0].missing}.{others} {advice}")
+        if empty := lacking["empty"]:
+            log.info("%s images of '%s' are not in %s, and count as background.", len(empty), split, empty[0].missing)
+        self.skipped |= {pair.image: "without a mask (see data.missing_masks)" for pair in lacking["skip"]}
+        return [pair for pair in pairs if not (pair.missing and pair.image in self.skipped)]
+
+    def check_usage(self, pairs: Iterable[Pair]) -> None:
+        """Refuses a mask that two images claim, and warns of annotations whose images are absent."""
+        owners: dict[str | Annotation, str] = {}
+        for pair in pairs:
+            image = os.path.normpath(pair.image)
+            masks: list[str | Annotation] = [pair.annotation] if pair.annotation else [*pair.masks]
+            for mask in masks:
+                if (other := owners.setdefault(mask, image)) != image:
+                    name = mask if isinstance(mask, str) else f"'{mask.name}' in {mask.file}"
+                    raise UserError(
+                        f"{other} and {pair.image} would both get the mask {name}. Keep each split's masks in their "
+                        "own folder or file, or name the splits to use under data.splits."
+                    )
+        used = {mask.file for mask in owners if isinstance(mask, Annotation)}
+        for path, file in self.masks.files.items():
+            if file and path in used and (spare := [each.name for each in file.annotations if each not in owners]):
+                log.warning(
+                    "%s lists %s images that are absent or in no split: %.200s", path, len(spare), listing(spare, 2)
+                )
+
+    @functools.cached_property
+    def _everything(self) -> dict[str, Pair]:
+        return self.by_id(self.named_split([self.root]))
+
+    def _by_split(self, images: ImageSet) -> dict[str | None, list[Pair]]:
+        """Pairs a set. If its own folders name no split, those of its masks may."""
+        found = self.masks.find(images)
+        pairs = self._pairs(images, found)
+        if images.split or images.example or not found:
+            return {images.split: pairs}
+        by_split: dict[str | None, list[Pair]] = defaultdict(list)
+        within = splits.split_folders_under(self.images.tree, found.source) if found.masks else {}
+        for pair in pairs:
+            by_split[splits.locate(pair.masks[0], found.source, within)[0] if pair.masks else None].append(pair)
+        if TRAIN in by_split:
+            by_split[TRAIN] += by_split.pop(None, [])
+        for split in (VALIDATION, TEST) if split_of(found.source) == TRAIN and None in by_split else ():
+            rest = {pair.image: images.images[pair.image] for pair in by_split[None] if pair.missing}
+            if rest and (more := self.masks.find(others := replace(images, images=rest, split=split))):
+                by_split[split] = [pair for pair in self._pairs(others, more) if not pair.missing]
+                taken = {pair.image for pair in by_split[split]}
+                by_split[None] = [pair for pair in by_split[None] if pair.image not in taken]
+        return by_split
+
+    def _pairs(self, images: ImageSet, found: Found) -> list[Pair]:
+        paths = [path for path in images.images if path not in found.not_images]
+        if self.image_suffix:
+            chosen = [
+                path for path in paths if any(each.endswith(self.image_suffix) for each in (path, folders.stem(path)))
+            ]
+            self.skipped |= dict.fromkeys(set(paths) - set(chosen), "without data.image_suffix")
+            paths = chosen
+        paired = {path for path in paths if path in found.masks or path in found.annotations}
+        extra = companions(list(paired), [path for path in paths if path not in paired])
+        self.skipped |= dict.fromkeys(extra, "named after an image that has a mask, but without one")
+        return [
+            Pair(
+                images.example or os.path.splitext(splits.relative(path, images.folder))[0],
+                path,
+                found.masks.get(path, []),
+                found.annotations.get(path),
+                None if path in paired else found.source,
+                found.unlisted,
+            )
+            for path in paths
+            if path not in extra
+        ]
+
+    def _from_lists(self, pairs: list[Pair], images: ImageSet) -> dict[str | None, list[Pair]]:
+        """Divides the examples by the lists of ids that lie in a usual place, if there are any."""
+        homes = list(images.homes[1:] if images.example else images.homes)
+        if self.masks.name == MASKS:
+            homes += filter(None, [self.images.tree.child(homes[0], "annotations")])
+        lists = splits.split_lists(self.images.tree, homes)
+        if not lists or lists[TRAIN] in self.masks.files and self.masks.files[lists[TRAIN]]:
+            return {None: pairs}
+        self.lists, examples = list(lists.values()), self.by_id(pairs)
+        found: dict[str | None, list[Pair]] = {}
+        for split, path in lists.items():
+            try:
+                found[split] = list(listed(path, examples).values())
+            except UserError as error:
+                if split != TEST:
+                    raise UserError(f"{error} To ignore the lists, set data.splits: {{train: .}}.") from None
+                log.warning("The split 'test' is left out. %s", error)
+        chosen = {pair.image for own in found.values() for pair in own}
+        self.skipped |= {pair.image: "in no split's list" for pair in pairs if pair.image not in chosen}
         return found
 
-    def _side_by_side(self, folder: str, image_folder: str) -> dict[str, Pair]:
-        images = _by_relative_path(image_folder)
-        if not images:
-            raise UserError(f"{image_folder} holds no images ({', '.join(folders.IMAGE_SUFFIXES)}).")
-        where = folders.child(folder, self.masks) or os.path.join(folder, self.masks)
-        found = _runs(where) if where.lower().endswith((".csv", ".tsv")) else _mask_files(where)
-        by_folded = {name.casefold(): masks for name, masks in found.items()}
-        pairs = {}
-        for name, image in images.items():
-            spellings = (name, f"{name}_mask", name + os.path.splitext(image)[1])
-            masks = found.get(name) or next(filter(None, (by_folded.get(each.casefold()) for each in spellings)), None)
-            if not masks:
-                pairs[name] = Pair(image, missing=where)
-            else:
-                pairs[name] = Pair(image, runs=masks) if isinstance(masks[0], tables.Line) else Pair(image, masks)
-        return pairs
-
-    def _one_example(self, folder: str, image_folder: str) -> Pair:
-        images = folders.images_under(image_folder)
-        if len(images) != 1:
+    def _require(self, sets: list[ImageSet], folder: str) -> list[ImageSet]:
+        name, first = self.images.name, next((each for each in sets if each.split in (None, TRAIN)), None)
+        if name != IMAGES and folder == self.root and first:
+            sets = sets if any(self.images.tree.child(home, name) for home in first.homes) else []
+        if not sets:
             raise UserError(
-                f"{image_folder} should hold the one image of its example, but holds {listing(images, 3)}. "
-                "If these folders are splits, name them under data.splits."
+                f"{folder} has no '{name}' folder with images, and no folders that have one. "
+                "Point data.root at the folder above the images, or name their folder with data.images."
             )
-        where = folders.child(folder, self.masks) or os.path.join(folder, self.masks)
-        masks = folders.images_under(where)
-        return Pair(images[0], masks, missing=None if masks else where)
+        return sets
 
-
-def _by_relative_path(folder: str) -> dict[str, str]:
-    paths = folders.images_under(folder)
-    return folders.by_id((os.path.splitext(path.removeprefix(folder).lstrip("/"))[0], path) for path in paths)
-
-
-def _mask_files(folder: str) -> dict[str, list]:
-    """A mask is one file, or a folder of that name with one file for each object."""
-    single, objects = _by_relative_path(folder), defaultdict(list)
-    for name, path in single.items():
-        objects[os.path.dirname(name)].append(path)
-    return objects | {name: [path] for name, path in single.items()}
-
-
-def _runs(path: str) -> dict[str, list]:
-    rows = defaultdict(list)
-    for line in tables.read_columns(path, ["id", "rle_mask"]) if files.exists(path) else ():
-        rows[line.cells[0]].append(line)
-    return rows
+    def _from_root(self, path: str) -> str:
+        return os.path.normpath(splits.relative(path, self.root)).replace("../", "")

@@ -1,44 +1,49 @@
-"""Turns the pixels of a mask file into class numbers, and class numbers back into pixels."""
+"""Converts between the pixels of a mask file and class indices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs.formats.images import open_picture
+from estimator_kit.inputs.formats.images import decode_raster
+from estimator_kit.inputs.formats.raster import Raster, orient
 
 VOID = -1
 Value = int | str
-"""A grey level or palette index, or a colour as `#rrggbb`."""
+"""A grey level, palette index or category number; a colour as `#rrggbb`; or a category's name."""
 _UNEXPLAINED = -2
 _COLOUR = 2**24
 """Added to colours, so that none equals a grey level."""
+_JPEG_NOISE = 32
+"""How far compression may move a level, away from edges."""
 
 
 @dataclass(frozen=True)
 class MaskValues:
-    """Without `classes` a mask is binary: 0 is background, and one of 1, 255 and 65535 is foreground."""
+    """What a mask's values mean. Without `classes`, 0 is background and one of 1, 255 and 65535 is foreground."""
 
     classes: dict[str, list[Value]] | None = None
     void: tuple[Value, ...] = ()
     threshold: float | None = None
 
-    def decode(self, content: bytes, name: str) -> np.ndarray:
-        """[height, width] of int16."""
-        values = self._values(open_picture(content, name), name)
-        meanings = {_code(value): VOID for value in self.void}
+    def decode(self, content: bytes, name: str, page: int = 0) -> np.ndarray:
+        """Returns [height, width] of int16 class indices for a mask file, turned as its EXIF data asks."""
+        raster = decode_raster(content, name, page)
+        return orient(self.classify(raster, name, content.startswith(b"\xff\xd8")), raster.orientation)
+
+    def classify(self, raster: Raster, name: str, is_lossy: bool = False) -> np.ndarray:
+        """Returns the class index of each stored pixel. With `is_lossy`, levels near a class's count as it."""
+        values = self._values(raster, name, is_lossy)
         if self.threshold is not None:
             if values.max() >= _COLOUR:
                 raise UserError(f"{name} is a colour mask; data.mask_threshold needs grey ones. Give data.classes.")
-            return np.where(np.isin(values, list(meanings)), VOID, values > self.threshold).astype(np.int16)
-        if self.classes:
-            meanings |= {_code(value): number for number, own in enumerate(self.classes.values()) for value in own}
-        else:
-            top = int(values[~np.isin(values, list(meanings))].max(initial=0) if meanings else values.max())
-            meanings = {0: 0, top if top in (255, 65535) else 1: 1} | meanings
+            is_void = np.isin(values, [_code(value) for value in self.void])
+            return np.where(is_void, VOID, values > self.threshold).astype(np.int16)
+        if is_lossy and values.max() < 256:
+            values = _without_noise(values, [level for level in self._meanings(np.array(255)) if level < 256])
         mask = np.full(values.shape, _UNEXPLAINED, np.int16)
-        for value, meaning in meanings.items():
+        for value, meaning in self._meanings(values).items():
             np.copyto(mask, meaning, where=values == value)
         if mask.min() == _UNEXPLAINED:
             raise UserError(
@@ -49,33 +54,107 @@ class MaskValues:
             )
         return mask
 
-    def encode(self, mask: np.ndarray) -> np.ndarray:
-        """The pixels of a file that `decode` reads back as `mask`."""
-        codes = np.array([_code(own[0]) for own in self.classes.values()] if self.classes else [0, 255])
+    def encode(self, mask: np.ndarray, labels: Sequence[str] = ()) -> np.ndarray:
+        """Returns the pixels of a file for class indices: each class's first value, or its index if it has none."""
+        firsts = [own[0] for own in (self.classes or {}).values()]
+        if firsts and not any(map(is_name, firsts)):
+            codes = np.array([_code(value) for value in firsts])
+        else:
+            codes = np.arange(len(labels)) if len(labels) > 2 else np.array([0, 255])
         if codes.max() >= _COLOUR:
             return (codes[:, None] >> np.array([16, 8, 0]) & 255).astype(np.uint8)[mask]
         return codes.astype(np.uint8 if codes.max() < 256 else np.uint16)[mask]
 
-    def _values(self, picture: Image.Image, name: str) -> np.ndarray:
-        by_colour = any(isinstance(value, str) for own in (self.classes or {}).values() for value in own)
-        if not by_colour and len(picture.getbands()) == 1 and not self._is_compressed_binary(picture):
-            values = np.asarray(picture)
-            return values.astype(np.uint8) if values.dtype == bool else values
-        red, green, blue, alpha = np.asarray(picture.convert("RGBA")).astype(np.int32).transpose(2, 0, 1)
-        colours = np.where(alpha > 0, red << 16 | green << 8 | blue, 0)
+    @property
+    def listed(self) -> list[Value]:
+        """The values of all classes and of `void`."""
+        return [*self.void, *(value for own in (self.classes or {}).values() for value in own)]
+
+    @property
+    def by_colour(self) -> bool:
+        return any(is_colour(value) for own in (self.classes or {}).values() for value in own)
+
+    def _meanings(self, values: np.ndarray) -> dict[int, int]:
+        """Returns the class index for each value that may occur in a mask with `values`."""
+        void = {_code(value): VOID for value in self.void}
+        if self.classes:
+            return void | {_code(value): index for index, own in enumerate(self.classes.values()) for value in own}
+        top = values[~np.isin(values, list(void))].max(initial=0) if void else values.max()
+        return {0: 0, int(top) if top in (255, 65535) else 1: 1} | void
+
+    def _values(self, raster: Raster, name: str, is_lossy: bool) -> np.ndarray:
+        """Returns [height, width] of levels, palette indices, or colours as `_code` gives them."""
+        pixels = raster.values
+        if raster.palette is not None:
+            if not self.by_colour and not self._is_black_and_white(raster.palette, pixels):
+                return self._from_palette(raster.palette, pixels[..., 0])
+            pixels = raster.palette[pixels[..., 0]]
+        elif pixels.shape[2] == 1 and not self.by_colour:
+            return pixels[..., 0].astype(np.uint8) if pixels.dtype == bool else pixels[..., 0]
+        red, green, blue, alpha = _rgba(pixels, name)
+        if is_lossy and not self.by_colour and max(np.abs(red - green).max(), np.abs(blue - green).max()) < _JPEG_NOISE:
+            return green
+        is_shown = alpha > 0 if self.threshold is not None else 2 * alpha > alpha.max()
+        colours = np.where(is_shown, red << 16 | green << 8 | blue, 0)
         if alpha.min() < alpha.max() and not colours.any():
             raise UserError(
                 f"{name} is black with transparent parts: either could be the mask. Save it as white on black."
             )
         is_grey = np.array_equal(colours, (colours & 255) * 0x010101)
-        return colours & 255 if is_grey and not by_colour else colours + _COLOUR
+        if self.threshold is not None and alpha.min() < 255:
+            if is_grey:
+                return (colours & 255) * alpha / 255
+            if np.ptp(colours[is_shown]) == 0:  # paint of one colour
+                return alpha
+        return colours & 255 if is_grey and not self.by_colour else colours + _COLOUR
 
-    def _is_compressed_binary(self, picture: Image.Image) -> bool:
+    def _is_black_and_white(self, palette: np.ndarray, indices: np.ndarray) -> bool:
         """PNG optimisers turn black-and-white files into palettes whose order means nothing."""
-        if picture.mode != "P" or self.classes:
-            return False
-        colours = {colour for _, colour in picture.convert("RGB").getcolors(256) or []}
-        return colours <= {(0, 0, 0), (255, 255, 255)} and len(colours) == len(picture.getcolors() or [])
+        colours = [tuple(colour) for colour in palette[np.unique(indices), :3].tolist()]
+        return not self.classes and set(colours) <= {(0, 0, 0), (255, 255, 255)} and len(set(colours)) == len(colours)
+
+    def _from_palette(self, palette: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Returns the levels of a grey palette, unless the config explains only its indices; else the indices."""
+        used, levels = np.unique(indices), palette[:, 0]
+        if len(set(levels[used])) < len(used):
+            levels = (levels * (palette[:, 3] / 255)).round().astype(np.uint8)
+        if (palette[:, :3] != palette[:, :1]).any() or len(set(levels[used])) < len(used):
+            return indices
+
+        def are_explained(values: np.ndarray) -> bool:
+            return self.threshold is not None or set(values.tolist()) <= self._meanings(values).keys()
+
+        return indices if are_explained(used) and not are_explained(levels[: int(used.max()) + 1]) else levels[indices]
+
+
+def is_colour(value: Value) -> bool:
+    return isinstance(value, str) and value.startswith("#")
+
+
+def is_name(value: Value) -> bool:
+    return isinstance(value, str) and not is_colour(value)
+
+
+def _rgba(pixels: np.ndarray, name: str) -> list[np.ndarray]:
+    """Returns the red, green, blue and alpha of grey or colour pixels: each [height, width] of int32, up to 255."""
+    bands = pixels.shape[2]
+    if bands > 4 or pixels.dtype.kind not in "bu":
+        raise UserError(f"{name} has {bands} bands of {pixels.dtype}. Save the mask as one band of class numbers.")
+    planes = [plane.astype(np.int32) for plane in (pixels * np.uint8(255) if pixels.dtype == bool else pixels).T]
+    planes = [plane.T >> 8 if plane.max() > 255 else plane.T for plane in planes]
+    alpha = planes.pop() if bands in (2, 4) else np.full_like(planes[0], 255)
+    return [*(planes * 3)[:3], alpha]
+
+
+def _without_noise(values: np.ndarray, levels: list[int]) -> np.ndarray:
+    """Moves each value to the nearest level, if JPEG's noise explains the distance: no 3x3 patch is far from all."""
+    known = np.array(sorted(levels))
+    if len(known) < 2 or np.diff(known).min() < 2 * _JPEG_NOISE or 0 < values.max() < _JPEG_NOISE:
+        return values
+    nearest = known[np.abs(np.arange(256)[:, None] - known).argmin(1)][values]
+    is_far = np.abs(nearest - values) > _JPEG_NOISE
+    is_far = is_far[:-2] & is_far[1:-1] & is_far[2:]
+    return values if (is_far[:, :-2] & is_far[:, 1:-1] & is_far[:, 2:]).any() else nearest
 
 
 def _code(value: Value) -> int:
@@ -83,4 +162,4 @@ def _code(value: Value) -> int:
 
 
 def _written(code: int) -> str:
-    return f"#{code - _COLOUR:06x}" if code >= _COLOUR else str(code)
+    return f"#{int(code) - _COLOUR:06x}" if _COLOUR <= code < 2 * _COLOUR else str(code)

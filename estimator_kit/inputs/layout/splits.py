@@ -1,0 +1,69 @@
+"""Finds the user's own splits: folders at any depth, or lists of ids."""
+
+import os
+
+from estimator_kit.inputs.base import TRAIN, VALIDATION
+from estimator_kit.inputs.layout import names
+from estimator_kit.inputs.layout.names import TEST
+from estimator_kit.inputs.layout.tree import Tree
+
+OUTSIDE = "outside the folders of the splits (see data.splits)"
+UNLABELLED_TEST = "in a test split without labels, which is left for predict"
+_ALSO_CLASSES = ("dev", "eval", "evaluation")
+_LIST_FOLDERS = ("ImageSets/Segmentation", "ImageSets", "splits", "lists", "")
+
+
+def split_children(candidates: list[str], mask_folders: list[str] | None = None) -> dict[str, list[str]]:
+    """Like `names.by_split`, but names with other common meanings, such as `dev`, count only beside `train`."""
+    found = names.by_split(candidates, mask_folders or ())
+    return {
+        split: own
+        for split, own in found.items()
+        if TRAIN in found or os.path.basename(own[0]).casefold() not in _ALSO_CLASSES
+    }
+
+
+def split_folders_under(tree: Tree, folder: str, is_top: bool = True) -> dict[str, str]:
+    """Returns the split of each folder of images that stands for one, at any depth: `train/cat` or `cat/train`.
+
+    With no other split beside it, `train` may be a class of vehicle. It is then a split only at the top, and only if
+    it is alone there or has subfolders.
+    """
+    children = tree.image_folders(folder)
+    found = split_children(children)
+    if list(found) == [TRAIN] and not (is_top and (len(children) == 1 or tree.image_folders(found[TRAIN][0]))):
+        found = {}
+    splits = {path: split for split, own in found.items() for path in own}
+    for child in children if TRAIN not in found else ():
+        if child not in splits:
+            splits |= split_folders_under(tree, child, is_top and len(children) == 1)
+    return splits
+
+
+def locate(path: str, folder: str, split_folders: dict[str, str]) -> tuple[str | None, str]:
+    """Returns the split that a file lies in, or None, and its path from `folder` without the split's folder."""
+    above = os.path.dirname(path)
+    while split_folders and len(above) > len(folder):
+        if above in split_folders:
+            return split_folders[above], relative(os.path.dirname(above) + path.removeprefix(above), folder)
+        above = os.path.dirname(above)
+    return None, relative(path, folder)
+
+
+def relative(path: str, folder: str) -> str:
+    """Returns the part of a path below a folder that it starts with."""
+    return path.removeprefix(folder).lstrip("/")
+
+
+def split_lists(tree: Tree, homes: list[str]) -> dict[str, str]:
+    """Returns the list of ids of each split, from the first usual place that has one for `train` and another."""
+    places = filter(None, (tree.child(home, name) for home in homes for name in _LIST_FOLDERS))
+    for place in places:
+        for suffix, partners in ((".txt", (VALIDATION, TEST)), (".csv", (VALIDATION,))):
+            by_stem = {os.path.splitext(path)[0]: path for path in tree.files(place) if path.lower().endswith(suffix)}
+            found = {split: by_stem[own[0]] for split, own in names.by_split(by_stem).items() if len(own) == 1}
+            if TRAIN not in found and VALIDATION not in found and (both := tree.child(place, f"trainval{suffix}")):
+                found = {TRAIN: both} | found
+            if TRAIN in found and any(split in found for split in partners):
+                return found
+    return {}
