@@ -9,7 +9,8 @@ from PIL import Image
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.formats import bitmaps, pixel_format, tiff
+from estimator_kit.inputs.formats import bitmaps, tiff
+from estimator_kit.inputs.formats.conversion import to_image
 from estimator_kit.inputs.formats.raster import Raster, orient
 from estimator_kit.inputs.source import Source
 
@@ -19,7 +20,8 @@ def read_image(path: str, page: int = 0) -> np.ndarray:
 
     The image is turned as its EXIF data asks, grey becomes RGB, and transparency shows white. Deep values (more than
     8 bits, signed or float) are scaled by the data set's range if the call is made inside a `Source`'s `read`.
-    Elsewhere, integers are divided by 257 and floats are multiplied by 255.
+    Elsewhere, integers are divided by 257 and floats are multiplied by 255, until the unchanged result is given to a
+    `Predictor` or returned as an example's `image`. For masks and other exact values, use `read_raster`.
 
     Args:
         path: A local path or a URL. The file may be PNG, JPEG, TIFF, AVIF, WebP, BMP, GIF or PPM.
@@ -78,11 +80,6 @@ def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
     if page:
         raise UserError(f"{name} has no page {page}: it is a single image.")
     return bitmaps.decode(content, name)
-
-
-def to_image(raster: Raster, name: str) -> np.ndarray:
-    """Turns a raster into what `read_image` returns."""
-    return np.ascontiguousarray(orient(pixel_format.convert(raster, name), raster.orientation))
 
 
 def open_picture(content: bytes, name: str) -> Image.Image:

@@ -1,0 +1,151 @@
+"""Converts the stored values of an image to a network's input, in the format of the data set that is being read."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+from PIL import Image
+
+from estimator_kit.errors import UserError
+from estimator_kit.inputs.formats.raster import Raster, orient
+from estimator_kit.inputs.pixel_format import PixelFormat
+from estimator_kit.inputs.source import Example, Source
+
+_FILL_MAGNITUDE = 1e30
+"""Floats beyond this mark missing data, as -3.4e38 does in many GIS files."""
+_DEFAULT = PixelFormat()
+
+# The decoder finds the format here, so that no data class, a user's included, has to pass it along.
+_format: ContextVar[PixelFormat | None] = ContextVar("format", default=None)
+_recorded: ContextVar[list[Raster] | None] = ContextVar("recorded", default=None)
+
+
+class Provisional(np.ndarray):
+    """A deep image that was decoded with no data set's range in force. It can be converted again from `origin`."""
+
+    origin: tuple[Raster, str] | None = None
+    """The raster and its file's name. Slices and other arrays that derive from the image have none."""
+
+
+def in_format(source: Source, pixels: PixelFormat) -> Source:
+    """Returns the source, with every image that it decodes converted in this format."""
+
+    def read(index: int) -> Example:
+        token = _format.set(pixels)
+        try:
+            example = source.read(index)
+        finally:
+            _format.reset(token)
+        origin = origin_of(example.get("image"))  # it was decoded earlier and kept
+        return example | {"image": convert(*origin, pixels)} if origin else example
+
+    return dataclasses.replace(source, read=read)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Raster]]:
+    """Gives a list that receives each raster that this thread converts to an image."""
+    rasters: list[Raster] = []
+    token = _recorded.set(rasters)
+    try:
+        yield rasters
+    finally:
+        _recorded.reset(token)
+
+
+def origin_of(image: object) -> tuple[Raster, str] | None:
+    return image.origin if isinstance(image, Provisional) else None
+
+
+def to_image(raster: Raster, name: str) -> np.ndarray:
+    """Converts a raster to what `read_image` returns."""
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(raster)
+    pixels = _format.get()
+    image = convert(raster, name, pixels or _DEFAULT)
+    if pixels or not raster.is_deep:
+        return image
+    provisional = image.view(Provisional)
+    provisional.origin, provisional.flags.writeable = (raster, name), False
+    return provisional
+
+
+def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
+    """Returns the upright image, [height, width, channels] from 0 to 255: uint8, or float32 if it is deep."""
+    if raster.palette is not None:
+        colours = _on_white(raster.palette[None, :, :3], raster.palette[None, :, 3])[0]
+        image = _chosen_bands(colours.take(raster.values[..., 0], axis=0), name, pixels)
+    else:
+        if pixels.legacy and raster.values.dtype == np.uint16 and raster.values.shape[2] > 1:
+            raster = dataclasses.replace(raster, values=(raster.values >> 8).astype(np.uint8))
+        values, opacity = split_bands(raster, name, pixels)
+        image = scale(values, pixels, None if pixels.legacy else raster.no_data)
+        if opacity is not None:
+            image = _on_white(image, opacity)
+    return np.ascontiguousarray(orient(_as_rgb(image) if image.shape[2] == 1 else image, raster.orientation))
+
+
+def split_bands(raster: Raster, name: str, pixels: PixelFormat) -> tuple[np.ndarray, np.ndarray | None]:
+    """Returns the stored values of the format's bands, and the opacity, [height, width], if there is one."""
+    values, opacity = raster.values, None
+    if raster.has_alpha and _is_opacity(raster, pixels):
+        values, opacity = values[..., :-1], values[..., -1]
+    return _chosen_bands(values[..., :3] if pixels.legacy else values, name, pixels), opacity
+
+
+def scale(values: np.ndarray, pixels: PixelFormat, no_data: float | None = None) -> np.ndarray:
+    """Maps the format's range to 0..255, and clips. Missing values become 0, and 8-bit values stay as they are."""
+    if values.dtype in (np.uint8, bool):
+        return values * np.uint8(255) if values.dtype == bool else values
+    low, high = pixels.range or (0, 1 if values.dtype.kind == "f" else 65535)
+    exact = np.result_type(values.dtype, np.float32).type
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = (values.astype(exact) - exact(low)) / exact((high - low) / 255)
+    scaled[is_missing(values, no_data)] = 0
+    return scaled.clip(0, 255, out=scaled).astype(np.float32, copy=False)
+
+
+def is_missing(values: np.ndarray, no_data: float | None) -> np.ndarray:
+    """Marks NaN, infinities, fill values and the file's own no-data value."""
+    with np.errstate(over="ignore"):
+        missing = np.zeros(values.shape, bool) if no_data is None else values == no_data
+        return missing | ~(np.abs(values) < _FILL_MAGNITUDE) if values.dtype.kind == "f" else missing
+
+
+def looks_like_opacity(band: np.ndarray) -> bool:
+    """Whether at least a quarter of what is visible is fully opaque, which no measured band is."""
+    return bool(4 * np.count_nonzero(band == np.iinfo(band.dtype).max) >= np.count_nonzero(band))
+
+
+def _is_opacity(raster: Raster, pixels: PixelFormat) -> bool:
+    if pixels.alpha or pixels.legacy:
+        return pixels.alpha != "band"
+    return not raster.alpha_may_be_data or looks_like_opacity(raster.values[..., -1])
+
+
+def _chosen_bands(values: np.ndarray, name: str, pixels: PixelFormat) -> np.ndarray:
+    bands, count = pixels.bands, values.shape[2]
+    if bands is None or (count == 1 and max(bands) < 3 and len(bands) in (1, 3)):  # grey stands for RGB
+        return values
+    if max(bands) >= count:
+        raise UserError(
+            f"data.pixels.bands asks for band {max(bands)}, but those of {name} are numbered from 0 to {count - 1}. "
+            "Correct the option, or replace the file."
+        )
+    return values[..., bands]
+
+
+def _on_white(image: np.ndarray, opacity: np.ndarray) -> np.ndarray:
+    if image.dtype == opacity.dtype == np.uint8 and image.shape[2] in (1, 3):
+        picture = Image.fromarray(np.dstack([image, opacity])).convert("RGBA")
+        return np.asarray(Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB"))
+    weight = opacity[..., None] / np.float32(np.iinfo(opacity.dtype).max)
+    return (image * weight + 255 * (1 - weight)).astype(image.dtype)
+
+
+def _as_rgb(grey: np.ndarray) -> np.ndarray:
+    if grey.dtype == np.uint8:  # Pillow is several times quicker at this than NumPy
+        return np.asarray(Image.fromarray(grey[..., 0]).convert("RGB"))
+    return np.repeat(grey, 3, axis=2)
