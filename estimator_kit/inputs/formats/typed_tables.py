@@ -8,7 +8,7 @@ from typing import Any
 from estimator_kit import files
 from estimator_kit.errors import UserError
 
-MAX_CELLS, MAX_PARQUET_BYTES = 50_000_000, 2**30
+MAX_CELLS, MAX_PARQUET_BYTES = 50_000_000, 2**29
 BINARY = "\0binary"
 """Stands for a value that is not text, such as an embedded image."""
 
@@ -50,10 +50,14 @@ def parquet_rows(path: str) -> Rows:
                 path, sum(chunk.num_values for chunk in chunks), sum(chunk.total_uncompressed_size for chunk in loaded)
             )
             rows, size = [(path, names)], 0
-            for batch in parquet.iter_batches(64, columns=[name for name in names if name not in binary]):
-                _require_size(path, 0, size := size + batch.nbytes)  # a repeated value is stored only once
+            # A repeated value is stored only once, so each row may be as large as a whole chunk.
+            largest = max((chunk.total_uncompressed_size for chunk in loaded), default=0)
+            batch_size = 1 + MAX_PARQUET_BYTES // 4 // max(largest, 2**17)
+            for batch in parquet.iter_batches(batch_size, columns=[name for name in names if name not in binary]):
                 for record in batch.to_pylist():
-                    rows.append((f"{path} (row {len(rows)})", [_text(record.get(name, BINARY)) for name in names]))
+                    cells = [_text(record.get(name, BINARY)) for name in names]
+                    _require_size(path, 0, size := size + sum(map(len, cells)))
+                    rows.append((f"{path} (row {len(rows)})", cells))
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             if getattr(error, "errno", None):
                 raise
