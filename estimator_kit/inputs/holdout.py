@@ -12,6 +12,7 @@ from estimator_kit.config.options import BelowOne, NonNegativeInt, PositiveInt
 from estimator_kit.config.patterns import Pattern
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
+from estimator_kit.inputs.formats.images import stack_groups
 from estimator_kit.inputs.source import Source
 
 
@@ -48,7 +49,7 @@ class HoldoutData(Data):
         if self.holdout == 0:
             return splits
         source = splits[TRAIN]
-        groups = [self._group(name) for name in groups or source.ids]
+        groups = [self._group(name) for name in groups or (source.ids if self.group_by else stack_groups(source.ids))]
         share = 1 / self.folds if self.folds else self.holdout or 0.2
         held = held_out(groups, (self.fold - 1) * share, self.fold * share, self.split_seed, strata)
         if len(held) == len(set(groups)):

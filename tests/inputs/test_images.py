@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 import estimator_kit as kit
-from estimator_kit.inputs.formats import tiff
 from estimator_kit.inputs.formats.conversion import in_format
+from estimator_kit.inputs.formats.decoders import tiff
 from estimator_kit.inputs.formats.images import decode_image, decode_raster, page_count, read_image, read_raster
 from estimator_kit.inputs.formats.pixel_survey import find_pixel_format
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels

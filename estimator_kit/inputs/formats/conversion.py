@@ -55,6 +55,11 @@ def recording() -> Iterator[list[Raster]]:
         _recorded.reset(token)
 
 
+def is_legacy() -> bool:
+    """Whether the data is being read for a run that saved no format."""
+    return (_format.get() or _DEFAULT).legacy
+
+
 def origin_of(image: object) -> tuple[Raster, str] | None:
     return image.origin if isinstance(image, Provisional) else None
 

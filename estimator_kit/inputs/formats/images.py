@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -9,10 +11,13 @@ from PIL import Image
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.formats import bitmaps, tiff
 from estimator_kit.inputs.formats.conversion import to_image
-from estimator_kit.inputs.formats.raster import Raster, orient
-from estimator_kit.inputs.source import Source
+from estimator_kit.inputs.formats.decoders import bitmaps, tiff
+from estimator_kit.inputs.formats.raster import Raster
+from estimator_kit.inputs.source import Example, Source
+
+_PAGE = re.compile(r"#page\d+$")
+_RUNS_OF_PAGES = 10
 
 
 def read_image(path: str, page: int = 0) -> np.ndarray:
@@ -82,30 +87,60 @@ def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
     return bitmaps.decode(content, name)
 
 
-def open_picture(content: bytes, name: str) -> Image.Image:
-    """Decodes a mask file as a Pillow image, turned as its EXIF data asks."""
-    raster = decode_raster(content, name)
-    values = orient(raster.values, raster.orientation)
-    picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-    if raster.palette is not None:
-        picture.putpalette(raster.palette.tobytes(), "RGBA")
-    return picture
-
-
 def encode_png(pixels: np.ndarray) -> bytes:
+    """Returns the PNG file of grey or RGB pixels."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
+def paged_source(
+    ids: Sequence[str],
+    paths: Sequence[str],
+    read: Callable[[int, int], Example],
+    all_files: Sequence[str],
+    only_images: bool = True,
+) -> Source:
+    """Returns a source with one example for each image file, or for each page of a stack: `ID#page0007`.
+
+    Args:
+        ids: The id of each image file.
+        paths: The image files.
+        read: Reads an example, given the position of its file in `paths` and its page.
+        all_files: Every file that the examples come from.
+        only_images: Whether each example's image is its file as it stands, which `convert` may then copy.
+    """
+    counts = list(map(page_count, paths))
+    pages = [(index, page) for index, count in enumerate(counts) for page in range(count)]
+    names = [f"{ids[index]}#page{page:04}" if counts[index] > 1 else ids[index] for index, page in pages]
+    originals = paths if only_images and len(pages) == len(paths) else []
+    return Source(names, lambda position: read(*pages[position]), all_files, originals=originals)
+
+
+def file_id(example_id: str) -> str:
+    """Returns an example's id without its page."""
+    return _PAGE.sub("", example_id)
+
+
+def stack_groups(ids: Sequence[str]) -> list[str]:
+    """Returns a hold-out group for each example. Neighbouring pages are nearly alike, so a stack stays together.
+
+    If the data is a single stack, the groups are runs of its pages.
+    """
+    groups = list(map(file_id, ids))
+    if len(set(groups)) == 1 and groups[0] != ids[0]:
+        return [f"{group}#{index * _RUNS_OF_PAGES // len(ids)}" for index, group in enumerate(groups)]
+    return groups
+
+
 def image_source(paths: dict[str, str]) -> Source:
-    """Images without labels, from paths by id."""
+    """Returns images without labels, from paths by id."""
     listed = list(paths.values())
-    return Source(list(paths), lambda number: {"image": read_image(listed[number])}, listed)
+    return paged_source(list(paths), listed, lambda index, page: {"image": read_image(listed[index], page)}, listed)
 
 
 def images_at(path: str, keep_suffix: bool = False) -> Source:
-    """One image, or all below a folder. An id is the path from there."""
+    """Returns one image, or all below a folder. An id is the path from there."""
     is_folder = files.is_folder(path)
     paths = folders.images_under(path) if is_folder else folders.expand("", [path], "--input")
     if not paths:

@@ -31,6 +31,8 @@ class Raster:
     """Whether the file calls its last band alpha."""
     alpha_may_be_data: bool = False
     """Whether that label is unreliable. GDAL gives it to the fourth band of a TIFF, whatever the band holds."""
+    is_lossy: bool = False
+    """Whether the file is a JPEG, whose values are not exactly those that were saved."""
     no_data: float | None = None
     """The value that marks missing pixels."""
 

@@ -9,7 +9,7 @@ from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats.images import images_at, read_image
+from estimator_kit.inputs.formats.images import file_id, images_at, paged_source, read_image
 from estimator_kit.inputs.layout import names, splits
 from estimator_kit.inputs.layout.names import TEST
 from estimator_kit.inputs.layout.tree import Tree
@@ -49,9 +49,9 @@ class ImageFolders(FolderData):
             folder = self.split_paths()[TRAIN][0]
             raise UserError(f"{folder} needs a folder for each of at least two classes, or data.labelled: false.")
         sources = {split: self._source(pairs, labels) for split, pairs in found.items()}
-        return Prepared(
-            self.hold_out(sources, strata=[label for _, label in found[TRAIN]] if self.stratify else None), labels
-        )
+        by_id = {path.removeprefix(root).lstrip("/"): label for path, label in found[TRAIN]}
+        strata = [by_id[file_id(name)] for name in sources[TRAIN].ids] if self.stratify else None
+        return Prepared(self.hold_out(sources, strata=strata), labels)
 
     def open(self, path: str, facts: Facts) -> Source:
         return images_at(path, keep_suffix=True)
@@ -94,12 +94,12 @@ class ImageFolders(FolderData):
             if names.composed(label) not in indices:
                 raise UserError(f"{path}: the training data has no class '{label}'. {suggest(label, labels)}")
 
-        def read(index: int) -> Example:
+        def read(index: int, page: int) -> Example:
             path, label = pairs[index]
-            return {"image": read_image(path)} | ({"label": indices[names.composed(label)]} if labels else {})
+            return {"image": read_image(path, page)} | ({"label": indices[names.composed(label)]} if labels else {})
 
         paths = [path for path, _ in pairs]
-        return Source([path.removeprefix(root).lstrip("/") for path in paths], read, paths, originals=paths)
+        return paged_source([path.removeprefix(root).lstrip("/") for path in paths], paths, read, paths)
 
 
 def _images(tree: Tree, folder: str) -> list[str]:

@@ -15,7 +15,7 @@ from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import image_names, table_splits, tables
-from estimator_kit.inputs.formats.images import image_source, images_at, read_image
+from estimator_kit.inputs.formats.images import file_id, image_source, images_at, paged_source, read_image
 from estimator_kit.inputs.images.targets import LABEL_COLUMNS, Kind, Targets, find_columns
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register
@@ -66,7 +66,8 @@ class ImageTable(FolderData):
         log.info("%s: reading %s as data.target: %s.", paths[TRAIN][0], listing(columns), targets.kind)
         encoded = {split: _by_image(own, targets) for split, own in rows.items()}
         sources = {split: _source(own, targets, root, paths.get(split, paths[TRAIN])) for split, own in encoded.items()}
-        trained = dict(zip(sources[TRAIN].ids, encoded[TRAIN].values(), strict=True))
+        by_file = dict(zip(dict.fromkeys(map(file_id, sources[TRAIN].ids)), encoded[TRAIN].values(), strict=True))
+        trained = {name: by_file[file_id(name)] for name in sources[TRAIN].ids}
         strata = _strata(np.array(list(trained.values())), targets.kind) if self.stratify else None
         splits = self.hold_out(sources, strata=strata)
         extra = {"targets": dataclasses.asdict(targets)}
@@ -154,12 +155,12 @@ def _by_image(rows: _Rows, targets: Targets) -> dict[str, np.ndarray]:
 def _source(encoded: dict[str, np.ndarray], targets: Targets, root: str, table_paths: list[str]) -> Source:
     paths, values = list(encoded), list(encoded.values())
 
-    def read(index: int) -> Example:
+    def read(index: int, page: int) -> Example:
         value = int(values[index]) if targets.kind == "label" else values[index].astype(np.float32)
-        return {"image": read_image(paths[index]), targets.field: value}
+        return {"image": read_image(paths[index], page), targets.field: value}
 
     ids = [os.path.normpath(path.removeprefix(root).lstrip("/")) for path in paths]
-    return Source(ids, read, [*table_paths, *paths], originals=paths)
+    return paged_source(ids, paths, read, [*table_paths, *paths])
 
 
 def _strata(values: np.ndarray, kind: Kind) -> list[int]:

@@ -1,5 +1,6 @@
 """The `ImageMasks` data class."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -17,13 +18,24 @@ from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats import shards, tables
-from estimator_kit.inputs.formats.images import decode_image, image_source, images_at, read_image
+from estimator_kit.inputs.formats import conversion, shards, tables
+from estimator_kit.inputs.formats.images import (
+    decode_raster,
+    file_id,
+    image_source,
+    images_at,
+    page_count,
+    paged_source,
+    read_image,
+    read_raster,
+)
+from estimator_kit.inputs.formats.raster import UPRIGHT, Raster, orient
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder
 from estimator_kit.inputs.layout.matching import Matcher
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.loader import in_threads, spread
 from estimator_kit.inputs.masks import generated, regions, run_length
+from estimator_kit.inputs.masks.alignment import Alignment, DrawnOn
 from estimator_kit.inputs.masks.layout import Layout, Pair
 from estimator_kit.inputs.masks.pairing import MASKS, MaskFinder
 from estimator_kit.inputs.masks.values import VOID, MaskValues, is_name
@@ -71,6 +83,8 @@ class ImageMasks(FolderData):
     """Mask values that count in no loss and no metric."""
     mask_threshold: NonNegative | None = None
     """Instead of `classes`: foreground is whatever lies above."""
+    masks_drawn_on: DrawnOn | None = None
+    """For images that their EXIF data turns: whether masks lie on the image as `shown`, or on its `stored` pixels."""
     id_column: str | None = None
     """Of a run-length table, if it has none of the usual names."""
     runs_column: str | None = None
@@ -171,8 +185,10 @@ class ImageMasks(FolderData):
         """Reads TFRecords with the features `id`, `img` and `mask`, the last two as image files."""
 
         def decode(features: shards.Features, where: str) -> Example:
-            image = decode_image(shards.first(features, "img", where), where)
-            masks = [self._mask(content, where, image)[..., None] for content in features.get("mask", ())]
+            raster = decode_raster(shards.first(features, "img", where), where)
+            image, alignment = conversion.to_image(raster, where), self._alignment(raster, where)
+            rasters = (decode_raster(content, where) for content in features.get("mask", ()))
+            masks = [self._mask(each, where, alignment)[..., None] for each in rasters]
             return {"image": image} | ({"mask": masks[0]} if masks else {})
 
         names = shards.shard_source(paths, lambda features, where: {"id": shards.first(features, "id", where)})
@@ -186,28 +202,54 @@ class ImageMasks(FolderData):
         pairs = list(by_id.values())
         annotation_files = sorted({pair.annotation.file for pair in pairs if pair.annotation})
         paths = [path for pair in pairs for path in (pair.image, *pair.masks)]
-        return Source(list(by_id), lambda index: self._read(pairs[index], classes, order), paths + annotation_files)
+        source = paged_source(
+            list(by_id),
+            [pair.image for pair in pairs],
+            lambda index, page: self._read(pairs[index], page, classes, order),
+            paths + annotation_files,
+            only_images=False,
+        )
+        _require_equal_pages(by_id, source)
+        return source
 
-    def _read(self, pair: Pair, classes: Classes, order: run_length.Order | None) -> Example:
-        image = read_image(pair.image)
-        height, width = image.shape[:2]
-        if pair.annotation and order == "rows":
-            mask = pair.annotation.draw((width, height), classes).T
-        elif pair.annotation:
-            mask = pair.annotation.draw((height, width), classes)
+    def _read(self, pair: Pair, page: int, classes: Classes, order: run_length.Order | None) -> Example:
+        raster = read_raster(pair.image, page)
+        alignment = self._alignment(raster, pair.image)
+        if annotation := pair.annotation:
+            # LabelMe, which writes a file for each image, turns the image as a viewer does.
+            is_shown = folders.stem(annotation.file) == folders.stem(pair.image)
+            is_stored = alignment.drawn_on == "stored" or annotation.size == alignment.stored_size
+            size = alignment.stored_size if is_stored and not is_shown else alignment.shown_size
+            drawn = annotation.draw(size[::-1], classes).T if order == "rows" else annotation.draw(size, classes)
+            if raster.orientation > 4 and not (is_shown or annotation.size or alignment.drawn_on):
+                raise alignment.ambiguous(annotation.file)  # it fits at either size
+            mask = alignment.align(drawn, annotation.file, is_shown)
         else:
-            masks = (self._mask(files.read_bytes(path), path, image) for path in pair.masks)
-            mask = functools.reduce(_overlay, masks, np.zeros((height, width), np.int16))
-        return {"image": image, "mask": mask[..., None]}
+            masks = (self._mask(read_raster(path, page), path, alignment) for path in pair.masks)
+            mask = functools.reduce(_overlay, masks, np.zeros(alignment.shown_size, np.int16))
+        return {"image": conversion.to_image(raster, pair.image), "mask": mask[..., None]}
 
-    def _mask(self, content: bytes, name: str, image: np.ndarray) -> np.ndarray:
-        mask = self.values.decode(content, name)
-        if mask.shape != image.shape[:2]:
-            sizes = [f"{each.shape[1]}x{each.shape[0]}" for each in (mask, image)]
-            raise UserError(
-                f"The mask {name} is {sizes[0]} pixels, but its image is {sizes[1]}. Save them at one size."
-            )
-        return mask
+    def _alignment(self, image: Raster, name: str) -> Alignment:
+        return Alignment(image, name, self.masks_drawn_on or ("shown" if conversion.is_legacy() else None))
+
+    def _mask(self, raster: Raster, name: str, alignment: Alignment) -> np.ndarray:
+        mask = orient(self.values.classify(raster, name), raster.orientation)
+        return alignment.align(mask, name, is_shown=raster.orientation != UPRIGHT)
+
+
+def _require_equal_pages(by_id: dict[str, Pair], source: Source) -> None:
+    """Refuses a stack whose mask does not have one page for each of its own."""
+    counts = collections.Counter(map(file_id, source.ids))
+    for name, pair in by_id.items():
+        masks = {path: page_count(path) for path in pair.masks} | ({pair.annotation.file: 1} if pair.annotation else {})
+        for path, count in masks.items():
+            if count != counts[name]:
+                for each in (pair.image, *pair.masks):
+                    read_raster(each)  # a damaged file counts one page, and this gives the true cause
+                raise UserError(
+                    f"{pair.image} has {counts[name]} page(s), but its mask {path} has {count}. Each page is an "
+                    "example, and needs a page of the mask. If the pages are bands or classes, save them in one page."
+                )
 
 
 def _overlay(below: np.ndarray, above: np.ndarray) -> np.ndarray:

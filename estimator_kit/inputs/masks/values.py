@@ -30,17 +30,17 @@ class MaskValues:
     def decode(self, content: bytes, name: str, page: int = 0) -> np.ndarray:
         """Returns [height, width] of int16 class indices for a mask file, turned as its EXIF data asks."""
         raster = decode_raster(content, name, page)
-        return orient(self.classify(raster, name, content.startswith(b"\xff\xd8")), raster.orientation)
+        return orient(self.classify(raster, name), raster.orientation)
 
-    def classify(self, raster: Raster, name: str, is_lossy: bool = False) -> np.ndarray:
-        """Returns the class index of each stored pixel. With `is_lossy`, levels near a class's count as it."""
-        values = self._values(raster, name, is_lossy)
+    def classify(self, raster: Raster, name: str) -> np.ndarray:
+        """Returns the class index of each stored pixel. In a JPEG, levels near a class's count as it."""
+        values = self._values(raster, name)
         if self.threshold is not None:
             if values.max() >= _COLOUR:
                 raise UserError(f"{name} is a colour mask; data.mask_threshold needs grey ones. Give data.classes.")
             is_void = np.isin(values, [_code(value) for value in self.void])
             return np.where(is_void, VOID, values > self.threshold).astype(np.int16)
-        if is_lossy and values.max() < 256:
+        if raster.is_lossy and values.max() < 256:
             values = _without_noise(values, [level for level in self._meanings(np.array(255)) if level < 256])
         mask = np.full(values.shape, _UNEXPLAINED, np.int16)
         for value, meaning in self._meanings(values).items():
@@ -82,7 +82,7 @@ class MaskValues:
         top = values[~np.isin(values, list(void))].max(initial=0) if void else values.max()
         return {0: 0, int(top) if top in (255, 65535) else 1: 1} | void
 
-    def _values(self, raster: Raster, name: str, is_lossy: bool) -> np.ndarray:
+    def _values(self, raster: Raster, name: str) -> np.ndarray:
         """Returns [height, width] of levels, palette indices, or colours as `_code` gives them."""
         pixels = raster.values
         if raster.palette is not None:
@@ -92,7 +92,7 @@ class MaskValues:
         elif pixels.shape[2] == 1 and not self.by_colour:
             return pixels[..., 0].astype(np.uint8) if pixels.dtype == bool else pixels[..., 0]
         red, green, blue, alpha = _rgba(pixels, name)
-        if is_lossy and not self.by_colour and max(np.abs(red - green).max(), np.abs(blue - green).max()) < _JPEG_NOISE:
+        if raster.is_lossy and not self.by_colour and np.abs([red - green, blue - green]).max() < _JPEG_NOISE:
             return green
         is_shown = alpha > 0 if self.threshold is not None else 2 * alpha > alpha.max()
         colours = np.where(is_shown, red << 16 | green << 8 | blue, 0)

@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from estimator_kit.errors import UserError
-from estimator_kit.inputs.formats import bitmaps, raster
+from estimator_kit.inputs.formats import raster
+from estimator_kit.inputs.formats.decoders import bitmaps
 from estimator_kit.inputs.formats.raster import Raster
 
 log = logging.getLogger(__name__)

@@ -66,7 +66,7 @@ def decode(content: bytes, name: str) -> Raster:
 
 def to_raster(picture: Image.Image, orientation: int) -> Raster:
     """Copies the values and the palette out of a Pillow image."""
-    palette = None
+    palette, is_lossy = None, picture.format in ("JPEG", "MPO")
     if picture.mode == "P" or (picture.mode == "L" and picture.has_transparency_data):
         indices = picture.crop((0, 0, 256, 1))  # keeps the palette and its transparency
         indices.frombytes(bytes(range(256)))
@@ -79,7 +79,7 @@ def to_raster(picture: Image.Image, orientation: int) -> Raster:
     values = np.atleast_3d(np.asarray(picture))
     if picture.mode == "1":
         values = values.view(np.uint8) > 0  # Pillow's True is the byte 255
-    return Raster(values, palette, orientation, has_alpha=picture.mode in ("LA", "RGBA"))
+    return Raster(values, palette, orientation, has_alpha=picture.mode in ("LA", "RGBA"), is_lossy=is_lossy)
 
 
 def _load(content: bytes, name: str) -> Image.Image:
