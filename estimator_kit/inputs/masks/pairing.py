@@ -82,6 +82,8 @@ class MaskFinder:
 
     def _in_folder(self, images: ImageSet, folder: str) -> Found:
         paths = self._tree.images_under(folder)
+        if _within(images.folder, folder):  # `masks: .`
+            paths = [path for path in paths if not _within(path, images.folder)]
         among = frozenset(paths if _within(folder, images.folder) else ())
         own = {path: name for path, name in images.images.items() if path not in among}
         return Found(folder, self._match(images, own, folder, paths), not_images=among)
@@ -158,8 +160,13 @@ class MaskFinder:
             paths += [path for path in self._listing(home) if _suits(path, images)] if self.name == MASKS else []
             owner = self._tree.child(home, IMAGES)  # masks beside it are its own, unless they name a split
             is_foreign = home != images.homes[0] and owner and not _same(owner, images.folder)
-            found += [path for path in paths if path and not (is_foreign and not names.split_of(path))]
-        return [path for path in dict.fromkeys(found) if self.name != MASKS or not _within(images.folder, path)]
+            may_hold_images = self.name != MASKS and home == images.homes[0]
+            found += [
+                path
+                for path in filter(None, paths)
+                if (names.split_of(path) or not is_foreign) and (may_hold_images or not _within(images.folder, path))
+            ]
+        return list(dict.fromkeys(found))
 
     def _listing(self, folder: str) -> list[str]:
         """Returns the entries of a folder that may hold masks."""

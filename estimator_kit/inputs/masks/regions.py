@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -104,7 +104,7 @@ class AnnotationFile:
         return {_best(own, f"{each.file}: '{each.name}'", str)[1]: each for each, own in claims.items()}
 
 
-def _best(scored: list[tuple[Score, T]], subject: str, describe: Callable[[T], str]) -> tuple[Score, T]:
+def _best(scored: Sequence[tuple[Score, T]], subject: str, describe: Callable[[T], str]) -> tuple[Score, T]:
     """Returns the item with the lowest score. A tie is an error."""
     first, *others = sorted(scored, key=lambda pair: pair[0])
     if others and others[0][0] == first[0]:
