@@ -1,11 +1,10 @@
-"""The JSON Schema in words: for the terminal, and as the manual's reference page."""
+"""Turns the JSON Schema into readable text, for `estimator-kit list` and the reference page."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from estimator_kit import registry
 from estimator_kit.config import yaml_text
-from estimator_kit.config.json_schema import Schema
+from estimator_kit.config.json_schema import Schema, linked_name
 
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _WORDS = {"boolean": "true or false", "string": "text", "object": "mapping"}
@@ -17,6 +16,8 @@ Where a list is expected, one value usually stands for a list of one."""
 
 
 class Option(NamedTuple):
+    """One row of the reference."""
+
     key: str
     kind: str
     default: str
@@ -24,37 +25,40 @@ class Option(NamedTuple):
 
 
 def options(schema: Schema, section: Schema, prefix: str = "") -> Iterator[Option]:
-    """The keys of a section, and of the sections within it."""
+    """Yields the options of a `section` of `schema`. Those of nested sections get dotted keys."""
     for key, option in section["properties"].items():
         if key == "class":
             continue
-        inner = schema["definitions"].get(_linked(option["anyOf"][0]), {})
+        inner = schema["definitions"].get(linked_name(option["anyOf"][0]), {})
         if "properties" in inner:
             yield from options(schema, inner, f"{prefix}{key}.")
             continue
         default = yaml_text.dump(option["default"], one_line=True) if "default" in option else ""
-        kind, meaning = _in_words(option["anyOf"]), option.get("description", "")
+        kind, meaning = _in_words(schema, option), option.get("description", "")
         yield Option(prefix + key, kind, "required" if "x-required" in option else default, meaning)
 
 
 def classes(schema: Schema, kind: str) -> dict[str, Schema]:
-    return {name: schema["definitions"][f"{kind}.{name}"] for name in schema["definitions"][kind]["anyOf"][0]["enum"]}
+    """Returns the definitions of the registered classes of one kind, by name."""
+    definitions = schema["definitions"]
+    cases = [case for each in definitions.values() if each.get("x-kind") == kind for case in each["anyOf"][1]["allOf"]]
+    return {case["if"]["properties"]["class"]["const"]: definitions[linked_name(case["then"])] for case in cases}
 
 
-def markdown(schema: Schema) -> str:
-    """Options that a class shares with an earlier one are only named."""
+def markdown(schema: Schema, kinds: Iterable[str]) -> str:
+    """Returns the reference page. An option that a class shares with an earlier class is described only once."""
     parts = [_HEADING, "## Keys", _table(list(options(schema, schema)))]
-    for kind in registry.KINDS:
+    for kind in kinds:
         parts.append(f"## {kind.capitalize()} classes")
         described: dict[Option, str] = {}
         for name, section in classes(schema, kind).items():
-            own = list(options(schema, section))
-            shared = [each for each in own if each in described and kind in ("data", "encoder")]
-            parts += [f"### `{name}`", section["description"], _table([each for each in own if each not in shared])]
+            rows = list(options(schema, section))
+            shared = [each for each in rows if each in described and kind in ("data", "encoder")]
+            parts += [f"### `{name}`", section["description"], _table([each for each in rows if each not in shared])]
             for owner in dict.fromkeys(described[each] for each in shared):
                 keys = ", ".join(f"`{each.key}`" for each in shared if described[each] == owner)
                 parts.append(f"As in `{owner}`: {keys}.")
-            described = dict.fromkeys(own, name) | described
+            described = dict.fromkeys(rows, name) | described
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -63,21 +67,19 @@ def _table(rows: list[Option]) -> str:
     return "\n".join(["| Key | Type | Default | Meaning |", "|---|---|---|---|", *lines]) if rows else ""
 
 
-def _linked(choice: Schema) -> str:
-    return choice.get("$ref", "").rpartition("/")[2]
-
-
-def _in_words(choices: list[Schema]) -> str:
+def _in_words(schema: Schema, option: Schema) -> str:
+    """Describes the values that an option takes, leaving out null and short forms."""
+    choices = [each for each in option.get("anyOf", [option]) if each.get("type") != "null" and "not" not in each]
     lists = [each for each in choices if each.get("type") == "array"]
-    real = lists or [each for each in choices if each.get("type") != "null" and "not" not in each]
-    return " or ".join(map(_word, real))
+    return " or ".join(_type_name(schema, each) for each in lists or choices)
 
 
-def _word(choice: dict[str, Any]) -> str:
-    if "enum" in choice:
-        return ", ".join(map(str, choice["enum"]))
+def _type_name(schema: Schema, choice: Schema) -> str:
+    if "enum" in choice or "const" in choice:
+        return ", ".join(map(str, choice.get("enum") or [choice["const"]]))
     if choice.get("type") == "array":
-        return f"list of {_in_words(choice['items'].get('anyOf', [choice['items']]))}"
-    name = _linked(choice) or choice.get("type", "any value")
+        return f"list of {_in_words(schema, choice.get('items', {}))}"
+    name = linked_name(choice) or choice.get("type", "any value")
+    name = schema["definitions"].get(name, {}).get("x-kind", name)
     limits = " and ".join(f"{sign} {choice[key]}" for key, sign in _LIMITS.items() if key in choice)
     return f"{_WORDS.get(name, name)} {limits}".strip()

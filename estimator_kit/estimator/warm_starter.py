@@ -6,27 +6,22 @@ import tempfile
 from collections.abc import Callable, Collection
 
 from estimator_kit.compat import tf
+from estimator_kit.compat.workarounds import SharedList
 from estimator_kit.run_dir import tensors
 from estimator_kit.warm_start import Plan, Shape
 
 
-class _SharedList(list[str]):
-    """Stays one list when TensorFlow 2.15 deep-copies a cluster's Estimator, which happens before it is filled."""
-
-    def __deepcopy__(self, memo: object) -> "_SharedList":
-        return self
-
-
 class WarmStarter:
-    """Estimator reads only name-based checkpoints, and cannot transpose. So it is pointed at a scratch
-    checkpoint, which is filled once `model_fn` has shown what the variables are.
+    """Gives Estimator a scratch checkpoint to warm-start from, and fills it once the variables are known.
+
+    Estimator itself reads only name-based checkpoints, and cannot transpose.
     """
 
     def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:
         self._make_plan = make_plan
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
         self.estimator_settings = tf.estimator.WarmStartSettings(
-            os.path.join(self._scratch.name, "weights"), _SharedList()
+            os.path.join(self._scratch.name, "weights"), SharedList()
         )
         self.plan: Plan | None = None
 

@@ -10,19 +10,19 @@ import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.compat.workarounds import unbatch_single
 from estimator_kit.errors import KitError
 from estimator_kit.inputs.loader import THREADS, Arrays, Loader
 from estimator_kit.inputs.order import examples_at
 from estimator_kit.transforms.base import INPUT_SIZES, Chain, Tensors, fold_in
 
-SEED, NUMBER, REPLICA = "example_seed", "example_number", "replica"
-"""Fields that the pipeline adds. In evaluation a row whose number is -1 is padding."""
+SEED, INDEX, REPLICA = "example_seed", "example_index", "replica"
+"""Fields that the pipeline adds. In evaluation a row whose index is -1 is padding."""
 _PATIENCE_SECONDS = 600.0
 
 
@@ -45,10 +45,10 @@ class Stream:
         return self.batch_size * self.accumulate // self.replicas
 
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each delivered example's place within a step, and its replica: [local replicas * rows] twice."""
-        places = np.arange(self.batch_size * self.accumulate).reshape(self.accumulate, self.replicas, -1)
+        """Returns each delivered example's position within a step, and its replica: [local replicas * rows] twice."""
+        in_step = np.arange(self.batch_size * self.accumulate).reshape(self.accumulate, self.replicas, -1)
         local = np.arange(self.replicas).reshape(self.pipelines, -1)[self.pipeline]
-        return places.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
+        return in_step.transpose(1, 0, 2)[local].ravel(), np.repeat(local, self.rows)
 
 
 class ReadAhead:
@@ -81,23 +81,23 @@ class ReadAhead:
 
 
 def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAhead | None = None) -> tf.data.Dataset:
-    """An endless dataset of one batch for each local replica in turn."""
+    """Returns an endless dataset with one batch for each local replica in turn."""
     specs = {name: spec for name, spec in loader.specs.items() if name != INPUT_SIZES}
     offsets, replicas = stream.offsets()
     # Python is entered once for a replica's whole batch, unless the examples differ in shape or may be empty.
     group = stream.rows if all(spec.shape.num_elements() for spec in specs.values()) else 1
 
     def read(positions: np.ndarray) -> list[np.ndarray]:
-        numbers = examples_at(positions, len(loader), stream.seed, loader.source.block)
+        indices = examples_at(positions, len(loader), stream.seed, loader.source.block)
         step = int(positions[0]) // (stream.batch_size * stream.accumulate)
         with ahead.reading(step, group, len(offsets)) if ahead else contextlib.nullcontext():
-            arrays = files.retried(lambda: loader.stack(loader[number] for number in numbers))()
+            arrays = files.retried(lambda: loader.stack(loader[index] for index in indices))()
         return [arrays[name] for name in specs]
 
     def fetch(count: tf.Tensor) -> tuple[Tensors, tf.Tensor]:
         step, part = count // (len(offsets) // group), count % (len(offsets) // group)
-        places, replica = (tf.gather(each.reshape(-1, group), part) for each in (offsets, replicas))
-        positions = step * stream.batch_size * stream.accumulate + places
+        in_step, replica = (tf.gather(each.reshape(-1, group), part) for each in (offsets, replicas))
+        positions = step * stream.batch_size * stream.accumulate + in_step
         values = tf.numpy_function(read, [positions], [spec.dtype for spec in specs.values()], stateful=False)
         rows = {
             name: tf.ensure_shape(value, [group, *specs[name].shape])
@@ -112,7 +112,7 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
     dataset = tf.data.Dataset.range(stream.first_step * (len(offsets) // group), 2**62)
     dataset = dataset.map(plain(fetch), num_parallel_calls=THREADS)
     if chain.transforms or group != stream.rows:
-        dataset = dataset.unbatch() if group > 1 else dataset.map(plain(_only_row))
+        dataset = dataset.unbatch() if group > 1 else dataset.map(plain(unbatch_single))
         dataset = dataset.map(plain(augment), num_parallel_calls=THREADS).batch(stream.rows, drop_remainder=True)
     else:
         dataset = dataset.map(plain(lambda rows, positions: rows))
@@ -123,13 +123,8 @@ def training_batches(loader: Loader, chain: Chain, stream: Stream, ahead: ReadAh
     return dataset.prefetch(2 * stream.replicas // stream.pipelines).with_options(options)
 
 
-def _only_row(*batch: Any) -> Any:
-    """In TensorFlow 2.15, `unbatch` crashes on an empty array."""
-    return tf.nest.map_structure(lambda rows: tf.squeeze(rows, 0), batch)
-
-
 def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
-    """Well-mixed int32 values, by rounds of multiplying and folding the high bits down."""
+    """Hashes positions to int32, by rounds of multiplying and folding the high bits down."""
     mixed = positions + (seed << 32)
     for factor in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
         mixed *= factor
@@ -138,14 +133,14 @@ def _scramble(positions: tf.Tensor, seed: int) -> tf.Tensor:
 
 
 def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data.Dataset:
-    """Every example once. A TPU needs a known number of full batches: `padded_to`."""
+    """Returns every example once. `padded_to` pads to that many full batches, as a TPU needs."""
     padded = bool(padded_to)
 
     def generate() -> Iterator[Arrays]:
         for batch in itertools.chain(loader.batches(size), [{}] * (padded_to - math.ceil(len(loader) / size))):
             missing = size - len(batch) if padded else 0
             rows = [*batch.values(), *([loader[0]] * missing if missing else ())]
-            yield loader.stack(rows) | {NUMBER: np.array([*batch, *[-1] * missing], np.int32)}
+            yield loader.stack(rows) | {INDEX: np.array([*batch, *[-1] * missing], np.int32)}
 
     return tf.data.Dataset.from_generator(
         generate, output_signature=batch_specs(loader.specs, size if padded else None)
@@ -153,5 +148,5 @@ def evaluation_batches(loader: Loader, size: int, padded_to: int = 0) -> tf.data
 
 
 def batch_specs(specs: dict[str, tf.TensorSpec], size: int | None = None) -> dict[str, tf.TensorSpec]:
-    numbered = specs | {NUMBER: tf.TensorSpec([], tf.int32)}
+    numbered = specs | {INDEX: tf.TensorSpec([], tf.int32)}
     return {name: tf.TensorSpec([size, *spec.shape], spec.dtype) for name, spec in numbered.items()}

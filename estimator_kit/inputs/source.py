@@ -18,6 +18,7 @@ Example = dict[str, Any]
 
 _OPEN_AXES = {"image": 2, "mask": 2}
 """How many leading axes of a kind of field may differ between examples."""
+_SAMPLES = 9
 HASHED_FILES, HASHED_BYTES = 20_000, 2**30
 
 
@@ -30,33 +31,44 @@ class Lazy(Sequence[Any]):
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, number: Any) -> Any:
-        return self._item(range(self._length)[number])
+    def __getitem__(self, index: Any) -> Any:
+        return self._item(range(self._length)[index])
 
 
 @dataclass(frozen=True)
 class Source:
-    """Examples that can be read by their number, from several threads at once."""
+    """The examples of one split, which can be read by their index, from several threads at once."""
 
     ids: Sequence[str]
+    """A stable name for each example. A hold-out hashes them, and `predict` writes them."""
     read: Callable[[int], Example]
+    """Returns the example at an index, the same every time: a dict of arrays, numbers and text."""
     files: Sequence[str] = ()
     """The files that the examples come from. A resumed run is refused if they have changed."""
     block: int = 1
     """How many neighbouring examples are cheapest to read together. Above 1, the source is always streamed."""
     originals: Sequence[str] = ()
-    """The file of each example's image, if it is that file as it stands."""
+    """The file of each example's image, if the image is that whole file. `convert` then copies its bytes."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, numbers: Sequence[int]) -> "Source":
-        chosen = np.asarray(numbers, np.int32)
+    def map(self, function: Callable[[Example], Example]) -> "Source":
+        """Returns a source that applies `function` to each example as it is read."""
+        return replace(self, read=lambda index: function(self.read(index)))
+
+    def samples(self) -> list[Example]:
+        """Reads a few evenly spread examples."""
+        return [self.read(index) for index in spread(len(self), _SAMPLES)]
+
+    def take(self, indices: Sequence[int]) -> "Source":
+        """Returns a source of the examples at these indices."""
+        chosen = np.asarray(indices, np.int32)
         return replace(
             self,
-            ids=Lazy(len(chosen), lambda place: self.ids[chosen[place]]),
-            read=lambda place: self.read(chosen[place]),
-            originals=self.originals and Lazy(len(chosen), lambda place: self.originals[chosen[place]]),
+            ids=Lazy(len(chosen), lambda position: self.ids[chosen[position]]),
+            read=lambda position: self.read(chosen[position]),
+            originals=self.originals and Lazy(len(chosen), lambda position: self.originals[chosen[position]]),
         )
 
 
@@ -72,14 +84,9 @@ class Field(BaseModel):
     def spec(self) -> tf.TensorSpec:
         return tf.TensorSpec(self.shape, self.dtype)
 
-    def dummy_value(self, name: str, seed: int = 0) -> np.ndarray:
-        """Values that any model can take: noise for floats, and for integers 0 or 1."""
-        noise = np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, self.typical_shape)
-        return np.asarray(noise, self.dtype)
-
 
 class Facts(BaseModel):
-    """What preparing the data found out. It is saved with the run, and with each export."""
+    """What is known of a data set once it has been listed. It is saved with the run, and with each export."""
 
     model_config = ConfigDict(frozen=True)
     labels: list[str] = []
@@ -95,13 +102,26 @@ class Facts(BaseModel):
     def specs(self) -> dict[str, tf.TensorSpec]:
         return {name: field.spec for name, field in self.fields.items()}
 
+    def dummy_example(self, seed: int) -> Example:
+        """Returns an example that any model can take: noise for floats, and 0 or 1 for integers."""
+
+        def noise(name: str, shape: list[int]) -> np.ndarray:
+            return np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, shape)
+
+        return {name: np.asarray(noise(name, each.typical_shape), each.dtype) for name, each in self.fields.items()}
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Returns up to `most` indices, spread evenly below `count`."""
+    return sorted({index * count // most for index in range(most)}) if count else []
+
 
 def is_float(value: Any) -> bool:
     return np.asarray(value).dtype.kind == "f"
 
 
 def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> dict[str, Field]:
-    """The numeric fields of some examples. Images are float32; other fields, float32 or int32."""
+    """Infers the types and shapes of the numeric fields. Images are float32; other fields, float32 or int32."""
     fields = {}
     for name, value in samples[0].items():
         if isinstance(value, str | bytes) or np.asarray(value).dtype.kind not in "biuf":
@@ -117,8 +137,8 @@ def describe_fields(samples: Sequence[Example], ragged: Sequence[str] = ()) -> d
     return fields
 
 
-def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequence[Example]]) -> dict[str, str]:
-    """Digests of ids, sample examples, file sizes and contents; not of paths or dates, so data may move.
+def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
+    """Hashes each split's ids, sample examples, file sizes and contents, but not paths or dates, so data may move.
 
     Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB.
     """
@@ -127,7 +147,7 @@ def fingerprints(sources: Mapping[str, Source], samples: Callable[[Source], Sequ
         digest = digests[split] = hashlib.sha256()
         for name in source.ids:
             digest.update(f"{name}\n".encode(errors="surrogateescape"))
-        for value in (value for sample in samples(source) for value in sample.values()):
+        for value in (value for sample in source.samples() for value in sample.values()):
             digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
         by_files[tuple(source.files)].append(digest)
     for paths, sharing in by_files.items():  # both sides of a hold-out have the same files, which are read once

@@ -1,11 +1,11 @@
-"""The verbs: each is one public function, and each outer loop fits on a screen."""
+"""The verbs of the command line, one public function each. Importing this package sets up logging."""
 
 import logging
 
 from estimator_kit.compat import loading
-from estimator_kit.report.terminal import start_logging
+from estimator_kit.report import terminal
 
-start_logging()
+terminal.start_logging()
 if not loading.is_verbose():
-    for _library in ("tensorflow", "absl"):
-        logging.getLogger(_library).setLevel(logging.ERROR)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    logging.getLogger("absl").addFilter(terminal.hide_tensorflow_messages)

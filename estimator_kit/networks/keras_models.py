@@ -1,7 +1,7 @@
-"""Lets a `tf_keras` model be a network, or part of one.
+"""Runs a `tf_keras` model as a network, or as part of one.
 
-Left alone in Estimator's graph mode, Keras batch norm never learns its statistics and random layers
-cannot be resumed. Both keep their variables here, and compute as the kit's own do: see `keras_layers`.
+In Estimator's graph mode, Keras's batch norm never updates its statistics, and its random layers are not reproducible
+after a resume. `keras_layers` patches both to compute as the kit's own layers do.
 """
 
 import random
@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from estimator_kit.compat import keras, tf, tf1
-from estimator_kit.compat.keras_internals import BatchNormalizationBase, ancestors, learning_phase_scope, writes
+from estimator_kit.compat import keras, keras_internals, tf, tf1
 from estimator_kit.errors import UserError
 from estimator_kit.networks.keras_layers import CURRENT_CALL, KerasCall, adapt, refuse_unsupported
 from estimator_kit.networks.scope import Scope, name_hash
@@ -19,16 +18,31 @@ _POLICIES = {tf.float32: "float32", tf.bfloat16: "mixed_bfloat16", tf.float16: "
 
 
 def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
-    """Calls the Keras layer or model that `make` returns. Its variables are named `scope/layer/weight`."""
+    """Calls a Keras layer or model as part of a network, in training mode if the scope is.
+
+    Its batch norm, dropout, regularisers and `add_loss` work as the kit's own do, on any number of replicas.
+
+    Args:
+        scope: Holds the variables, which are named `scope/layer/weight`.
+        make: Returns a layer or model of `estimator_kit.compat.keras`. It is called once for each scope of a network.
+        inputs: A tensor, or a list or dict of tensors, with the batch axis first.
+
+    Returns:
+        The model's outputs.
+
+    Raises:
+        UserError: A layer keeps state that the kit cannot train, as a stateful RNN does.
+    """
     if scope.path not in scope.weights.kept:
-        scope.weights.kept[scope.path] = _built(scope, make, inputs)
+        scope.weights.kept[scope.path] = _build(scope, make, inputs)
     model, graph = scope.weights.kept[scope.path], tf1.get_default_graph()
     scopes: dict[int, Scope] = {}
     variables: dict[str, tf.Variable] = {}
-    for place, layer in _walk(scope, model):
-        own = _register_variables(place, layer)
-        variables |= own
-        scopes.setdefault(id(layer), _norm_scope(place, own) if isinstance(layer, BatchNormalizationBase) else place)
+    for layer_scope, layer in _walk(scope, model):
+        layer_variables = _register_variables(layer_scope, layer)
+        variables |= layer_variables
+        is_norm = isinstance(layer, keras_internals.BatchNormalizationBase)
+        scopes.setdefault(id(layer), _norm_scope(layer_scope, layer_variables) if is_norm else layer_scope)
         refuse_unsupported(layer)
         adapt(layer)
     before, token = len(graph.get_operations()), CURRENT_CALL.set(KerasCall(scopes, graph))
@@ -45,21 +59,20 @@ def call_keras(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 
 def _register_variables(scope: Scope, layer: Any) -> dict[str, tf.Variable]:
     """Adds the layer's own variables to the network's, and returns them by name. A shared one keeps its first name."""
-    known, own = scope.weights.variables, {}
-    for variable in layer._trainable_weights + layer._non_trainable_weights:
-        plain = getattr(variable, "_variable", variable)  # without the mixed-precision wrapper
-        name = next((name for name, each in known.items() if each is plain), None)
+    known, layer_variables = scope.weights.variables, {}
+    for variable in keras_internals.direct_variables(layer):
+        name = next((name for name, each in known.items() if each is variable), None)
         if name is None:
-            name = _unused(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
-            known[name] = plain
+            name = _unique_name(scope.name(variable.name.rpartition(":")[0].rpartition("/")[2]), known)
+            known[name] = variable
             if not layer.trainable:
                 scope.weights.fixed.add(name)
-        own[name] = plain
-    return own
+        layer_variables[name] = variable
+    return layer_variables
 
 
 def _norm_scope(scope: Scope, variables: dict[str, tf.Variable]) -> Scope:
-    """The scope that a batch norm's statistics are registered in: another one, if the layer is shared."""
+    """Returns the scope of a batch norm's statistics. For a shared layer, that is where it was first used."""
     for name in variables:
         path, _, leaf = name.rpartition("/")
         if leaf == "moving_mean":
@@ -71,16 +84,16 @@ def _norm_scope(scope: Scope, variables: dict[str, tf.Variable]) -> Scope:
 
 def _add_weight_penalties(scope: Scope, model: Any) -> None:
     for _, layer in _walk(scope, model):
-        for regularizer in layer._callable_losses:
+        for regularizer in keras_internals.regularizers(layer):
             if regularizer not in scope.run.regularizers and (penalty := regularizer()) is not None:
                 scope.run.regularizers.add(regularizer)
                 scope.run.penalties.append(penalty)
 
 
 def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[str, Any], outputs: Any) -> None:
-    """A graph runs only the assignments that its outputs depend on, and each replica would make its own."""
-    assignments = list(writes(ops, variables))
-    computed = ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
+    """Raises if a layer assigns to a variable in an op that would never run, or on several replicas."""
+    assignments = list(keras_internals.writes(ops, variables))
+    computed = keras_internals.ancestors(tf.nest.flatten(outputs, expand_composites=True)) if assignments else set()
     for name, op in assignments:
         if scope.run.replicas.count > 1:
             raise UserError(f"call_keras: a layer assigns to '{name}', which replicas cannot share. Use one replica.")
@@ -91,17 +104,17 @@ def _refuse_lost_updates(scope: Scope, ops: list[tf.Operation], variables: dict[
             )
 
 
-def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
-    """The model with all its layers and variables made, with the same names and values every time."""
+def _build(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
+    """Creates the model and its variables, with reproducible names and initial values."""
     keras.backend.reset_uids()
     policy, state = keras.mixed_precision.global_policy(), random.getstate()
     keras.mixed_precision.set_global_policy(_POLICIES[scope.run.dtype])
     random.seed(scope.weights.seed + name_hash(scope.path))  # Keras initialisers draw their seeds from it
     try:
         # Built as for inference, because a synchronised batch norm would otherwise wait for the other replicas.
-        with tf.init_scope(), tf.variable_creator_scope(_mirrored), learning_phase_scope(0):
+        with tf.init_scope(), tf.variable_creator_scope(_mirrored), keras_internals.learning_phase_scope(0):
             model = make()
-            if not isinstance(model, tf.Module) or not hasattr(model, "_callable_losses"):
+            if not keras_internals.is_keras_layer(model):
                 kind = f"{type(model).__module__}.{type(model).__name__}"
                 raise UserError(f"call_keras: '{scope.path}' is a {kind}. Use a layer of estimator_kit.compat.keras.")
             for _, layer in _walk(scope, model):  # before the call that builds them, which they may not survive
@@ -115,16 +128,16 @@ def _built(scope: Scope, make: Callable[[], Any], inputs: Any) -> Any:
 
 
 def _mirrored(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-    """Keras would keep batch statistics apart on each replica; the kit writes the same ones to all."""
+    """Creates a variable that is equal on all replicas. Keras would give each its own batch statistics."""
     plain = {"synchronization": tf.VariableSynchronization.AUTO, "aggregation": tf.VariableAggregation.NONE}
     return create(**options | plain)
 
 
 def _walk(scope: Scope, layer: Any) -> Iterator[tuple[Scope, Any]]:
     yield scope, layer
-    for child in layer._flatten_layers(recursive=False, include_self=False):
+    for child in keras_internals.sublayers(layer):
         yield from _walk(scope / child.name, child)
 
 
-def _unused(name: str, taken: dict[str, Any]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _unique_name(name: str, taken: dict[str, Any]) -> str:
+    return _unique_name(f"{name}_", taken) if name in taken else name

@@ -2,22 +2,22 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from estimator_kit import files
 from estimator_kit.compat import tf, tf1
+from estimator_kit.compat.workarounds import event_writer
 from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
 from estimator_kit.metrics.base import Gallery, Section
 
 
 class Events:
+    """Writes summaries to a new event file in a folder."""
+
     def __init__(self, folder: str) -> None:
-        suffix = f".{time.time_ns()}.kit"  # TensorFlow's own name only tells the second
-        with tf.Graph().as_default():  # this writer refuses to be made in eager mode
-            self._writer = tf1.summary.FileWriter(folder, flush_secs=10, filename_suffix=suffix)
+        self._writer = event_writer(folder, ".kit")
 
     def restart_after(self, step: int) -> None:
         """Makes TensorBoard drop the points that a killed run wrote after its last checkpoint."""
@@ -28,18 +28,17 @@ class Events:
         self._writer.add_summary(summary, step)
 
     def galleries(self, step: int, sections: Sequence[Section]) -> None:
-        """Each as one sheet."""
+        """Writes each gallery among `sections` as one image grid."""
         for section in sections:
             if isinstance(section, Gallery) and section.pictures:
                 sheet = drawing.sheet([pixels for _, pixels in section.pictures], columns=4)
-                image = tf1.Summary.Image(
-                    height=len(sheet), width=len(sheet[0]), encoded_image_string=encode_png(sheet)
-                )
+                height, width, _ = sheet.shape
+                image = tf1.Summary.Image(height=height, width=width, encoded_image_string=encode_png(sheet))
                 tag = section.title.partition(" (")[0]
                 self._writer.add_summary(tf1.Summary(value=[tf1.Summary.Value(tag=tag, image=image)]), step)
 
     def hyperparameters(self, name: str, settings: Mapping[str, Any]) -> None:
-        """One row of TensorBoard's HParams table."""
+        """Writes one row of TensorBoard's HParams table."""
         from tensorboard.plugins.hparams import summary_v2  # needed only here
 
         simple = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
@@ -55,7 +54,7 @@ class Events:
 
 
 def read_scalars(folder: str) -> dict[str, dict[int, float]]:
-    """Each tag's values by step. Where a resumed run took a step again, the later value stands."""
+    """Returns each tag's values by step. Where a resumed run repeated a step, the later value is kept."""
     curves: dict[str, dict[int, float]] = {}
     for name in files.names_in(folder):
         if name.endswith(".kit"):

@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no network, and in which users' text stays text."""
+"""`report.html`: a self-contained page about a run. Users' text is escaped."""
 
 import base64
 import os
@@ -12,9 +12,8 @@ from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics.base import Gallery, Section
 from estimator_kit.report import charts, terminal, warm_starts
 from estimator_kit.report.events import read_scalars
-from estimator_kit.run_dir.decisions import Decision
 from estimator_kit.run_dir.directory import RunDir
-from estimator_kit.run_dir.records import EvalRecord, Monitor
+from estimator_kit.run_dir.records import Decision, EvalRecord, Monitor
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 1040px; margin: 2em auto; padding: 0 1em }
@@ -26,26 +25,25 @@ figure { display: inline-block; width: min-content; margin: 0 14px 10px 0; verti
 figcaption { font-size: 12px; overflow-wrap: anywhere; white-space: pre-line }
 figure img { min-width: 156px } pre { background: #f5f7fa; padding: 1em; overflow-x: auto }
 """
-_MOST_METRICS = 5
+_MAX_METRICS = 5
 
 
 def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
-    """Keeps a checkpoint's tables and pictures for the page, which another process may write."""
-    plain = [
-        {
-            "title": each.title,
-            "pictures": [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in each.pictures],
-        }
-        if isinstance(each, Gallery)
-        else vars(each)
-        for each in sections
-    ]
-    if plain:
-        files.retried(files.write_json)(run / f"details/{step}.json", plain)
+    """Saves a checkpoint's tables and pictures for the page, which another process may write."""
+    if sections:
+        files.retried(files.write_json)(run / f"details/{step}.json", list(map(_as_json, sections)))
+
+
+def _as_json(section: Section) -> dict[str, Any]:
+    if not isinstance(section, Gallery):
+        return vars(section)
+    pictures = [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in section.pictures]
+    return {"title": section.title, "pictures": pictures}
 
 
 @files.retried
 def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: Sequence[Decision]) -> None:
+    """Writes `report.html` for `run`, with its `best` evaluation by `monitor` and its plateau `decays`."""
     title = escape(os.path.basename(run.path))
     parts = [f"<h1>{title}</h1>"]
     if best:
@@ -58,10 +56,8 @@ def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: S
     if panels := _panels(run, monitor):
         parts += ["<h2>Curves</h2>", charts.draw(panels, best.step if best else None, [decay.step for decay in decays])]
     if decays:
-        parts += [
-            "<h2>Plateau decay</h2>",
-            _table(["step", "multiplier", "reason"], [(each.step, each.multiplier, each.reason) for each in decays]),
-        ]
+        rows = [(each.step, each.multiplier, each.reason) for each in decays]
+        parts += ["<h2>Plateau decay</h2>", _table(["step", "multiplier", "reason"], rows)]
     for step, path in list(run.steps_in("details").items())[-1:]:
         parts += [_section(section, step) for section in files.read_json(path)]
     if report := files.read_mapping(run / "warm_start.json"):
@@ -76,16 +72,15 @@ def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: S
 
 def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:
     records, logged = run.eval_records(), read_scalars(run.path)
-    names = dict.fromkeys(
-        ["loss", monitor.name, *(name for record in records[:1] for name in record.metrics if "/" not in name)]
-    )
+    overall = [name for record in records[:1] for name in record.metrics if "/" not in name]
+    names = list(dict.fromkeys(["loss", monitor.name, *overall]))[:_MAX_METRICS]
     panels: dict[str, dict[str, charts.Curve]] = {}
-    for name in [*list(names)[:_MOST_METRICS], "learning_rate"]:
+    for name in [*names, "learning_rate"]:
         scored = {record.step: record.metrics[name] for record in records if name in record.metrics}
-        panels[name] = {
-            kind: curve for kind, curve in [("training", logged.get(name)), ("evaluation", scored)] if curve
-        }
-    return {name: curves for name, curves in panels.items() if curves}
+        for kind, curve in [("training", logged.get(name)), ("evaluation", scored)]:
+            if curve:
+                panels.setdefault(name, {})[kind] = curve
+    return panels
 
 
 def _section(section: dict[str, Any], step: int) -> str:

@@ -1,12 +1,13 @@
 """The plain records that a run directory holds."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class CheckpointInfo:
-    """The note beside a checkpoint's files."""
+    """What the `.json` note beside a checkpoint holds."""
 
     step: int
     scheduled: bool = False
@@ -40,9 +41,23 @@ class Monitor:
     higher_is_better: bool
 
     def signed_value(self, record: EvalRecord) -> float:
-        """The metric, signed so that more is better."""
+        """Returns the metric, signed so that more is better. NaN is the worst."""
         value = record.metrics[self.name]
         return -math.inf if math.isnan(value) else value if self.higher_is_better else -value
 
+    def best(self, records: Iterable[EvalRecord]) -> EvalRecord | None:
+        """Returns the earliest of the best records."""
+        return max(records, key=self.signed_value, default=None)
+
     def improves(self, record: EvalRecord, best: EvalRecord | None, threshold: float = 0.0) -> bool:
         return best is None or self.signed_value(record) > self.signed_value(best) + threshold
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A decay of the learning rate, or an early stop."""
+
+    step: int
+    """The evaluation that caused it."""
+    reason: str
+    multiplier: float = 1.0
