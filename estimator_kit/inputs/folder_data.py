@@ -1,4 +1,4 @@
-"""What the data classes that read a folder have in common."""
+"""The base of the data classes that read a folder."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -24,7 +24,7 @@ class FolderData(HoldoutData):
     """Yields the (name, content) of the files of a number of generated examples."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()
-    """Of the files that `split_files` looks for."""
+    """The suffixes of the files that `split_files` looks for."""
 
     root: Location | None = None
     """The folder that holds the data."""
@@ -34,8 +34,6 @@ class FolderData(HoldoutData):
     """For each split, paths or globs below the root. By default, whatever is named after a split."""
     validate_on: str | None = None
     """A split that serves as `validation` if it exists, in place of a hold-out."""
-    stratify: bool = False
-    """Balances the hold-out by class, or by tenths of mask coverage."""
 
     def conflicts(self) -> dict[str, str]:
         if not (self.root or self.generate):
@@ -45,6 +43,7 @@ class FolderData(HoldoutData):
         return super().conflicts()
 
     def folder(self) -> str:
+        """Returns the root, or the folder of the generated examples."""
         if self.root:
             return folders.require_folder(self.root, "data.root")
         return generated_folder(type(self).draw, self.generate or 0)
@@ -52,19 +51,20 @@ class FolderData(HoldoutData):
     def hold_out(
         self, splits: dict[str, Source], groups: Sequence[str] | None = None, strata: Sequence[Any] | None = None
     ) -> dict[str, Source]:
-        """Without a validation split, the split `validate_on` serves as one if it exists."""
+        """Adds the validation split: `validate_on` if that split exists, or else a hold-out."""
         if self.validate_on in splits and VALIDATION not in splits and self.holdout is None and not self.folds:
             return splits | {VALIDATION: splits[str(self.validate_on)]}
         return super().hold_out(splits, groups, strata)
 
     def split_paths(self) -> dict[str, list[str]]:
+        """Returns each split's paths: those of `splits`, the folders named after splits, or the root as `train`."""
         root = self.folder()
         if self.splits:
             return folders.named_splits(root, self.splits)
         return folders.split_folders(root) or {TRAIN: [root]}
 
     def split_files(self) -> dict[str, list[str]]:
-        """For data whose splits are files, not folders."""
+        """Returns each split's files, for data whose splits are files such as `train.csv`."""
         found = self.split_paths() if self.splits else folders.split_files(self.folder(), self.suffixes)
         if not found:
             raise UserError(f"{self.folder()} has no train{self.suffixes[0]}. Name other files under data.splits.")

@@ -304,3 +304,13 @@ def test_class_folders_in_any_encoding_and_either_unicode_form(tmp_path):
     for number, name in enumerate(["train/cafe\u0301", os.fsdecode(b"train/th\xe9"), "val/caf\u00e9"]):
         put_image(tmp_path / name / "0.png", number)
     assert classes(tmp_path) == {"train": [("cafe\u0301", 0), ("th\\xe9", 1)], "validation": [("cafe\u0301", 2)]}
+
+
+@pytest.mark.parametrize("field", ["label", "y"])
+def test_stratify_works_for_a_data_class_of_your_own(field):
+    source = kit.Source([str(n) for n in range(100)], lambda n: {"x": 0.5, field: int(n < 10)})
+    for seed in range(5):
+        held = kit.HoldoutData(stratify=True, split_seed=seed).hold_out({"train": source})["validation"]
+        assert sorted(each[field] for each in examples(held)) == [0] * 18 + [1] * 2
+    with pytest.raises(UserError, match="data.stratify needs"):
+        kit.HoldoutData(stratify=True).hold_out({"train": kit.Source(["a", "b"], lambda n: {"x": 0.5})})

@@ -33,7 +33,7 @@ from estimator_kit.inputs.formats.raster import UPRIGHT, Raster, orient
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder
 from estimator_kit.inputs.layout.matching import Matcher
 from estimator_kit.inputs.layout.tree import Tree
-from estimator_kit.inputs.loader import in_threads, spread
+from estimator_kit.inputs.loader import spread
 from estimator_kit.inputs.masks import generated, regions, run_length
 from estimator_kit.inputs.masks.alignment import Alignment, DrawnOn
 from estimator_kit.inputs.masks.layout import Layout, Pair
@@ -119,8 +119,7 @@ class ImageMasks(FolderData):
         labels, classes = self._classes(pairs)
         order = self._run_order(pairs)
         sources = {split: self._source(own, classes, order) for split, own in splits.items()} | sharded
-        strata = _coverage_tenths(sources[TRAIN]) if self.stratify else None
-        sources = self.hold_out(sources, strata=strata)
+        sources = self.hold_out(sources)
         self._require_two_classes(sources[TRAIN], labels)
         return Prepared(sources, labels, {"run_order": order} if order else {})
 
@@ -192,7 +191,7 @@ class ImageMasks(FolderData):
             return {"image": image} | ({"mask": masks[0]} if masks else {})
 
         names = shards.shard_source(paths, lambda features, where: {"id": shards.first(features, "id", where)})
-        ids = [names.read(number)["id"].decode(errors="replace") for number in range(len(names))]
+        ids = [names.read(index)["id"].decode(errors="replace") for index in range(len(names))]
         folders.by_id(zip(ids, names.ids, strict=True))
         if unsafe := [name for name in ids if os.path.isabs(name) or ".." in name.split("/")]:
             raise UserError(f"{paths[0]}: the id '{unsafe[0]}' would name a file outside the output folder.")
@@ -254,10 +253,3 @@ def _require_equal_pages(by_id: dict[str, Pair], source: Source) -> None:
 
 def _overlay(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     return np.where(above != 0, above, below)
-
-
-def _coverage_tenths(source: Source) -> list[int]:
-    """Returns a stratum for each example: 0 for an empty mask, else 1 to 10 by its fraction of foreground."""
-    return list(
-        in_threads(lambda number: int(np.ceil(10 * np.mean(source.read(number)["mask"] > 0))), range(len(source)))
-    )
