@@ -1,10 +1,10 @@
 """The `ImageTable` data class."""
 
 import collections
-import dataclasses
 import logging
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class ImageTable(FolderData):
         trained = {name: by_file[file_id(name)] for name in sources[TRAIN].ids}
         strata = _strata(np.array(list(trained.values())), targets.kind) if self.stratify else None
         splits = self.hold_out(sources, strata=strata)
-        extra = {"targets": dataclasses.asdict(targets)}
+        extra: dict[str, Any] = {"target": targets.kind, "columns": columns, "separator": targets.separator}
         if targets.kind == "numbers":
             values = np.array([trained[name] for name in splits[TRAIN].ids], np.float64)
             deviation = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
@@ -90,7 +90,7 @@ class ImageTable(FolderData):
     def open_labelled(self, path: str, facts: Facts) -> Source:
         root = path if files.is_folder(path) else os.path.dirname(path)
         paths = self._tables(root) if root == path else {table_splits.split_in(os.path.basename(path)) or TRAIN: [path]}
-        targets = Targets(**facts.extra["targets"])
+        targets = Targets(facts.extra["target"], facts.extra["columns"], facts.extra["separator"], facts.labels)
         rows = [row for own in self._read(root, paths, targets.columns)[1].values() for row in own]
         return _source(_by_image(rows, targets), targets, root, [table for own in paths.values() for table in own])
 

@@ -1,8 +1,8 @@
 """Measures a module by classifiers on its frozen features."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import ClassVar, Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Literal
 
 from estimator_kit.compat import tf
 from estimator_kit.config.options import PositiveInt
@@ -10,7 +10,7 @@ from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.datasets import Datasets
 from estimator_kit.inputs.formats.writers import write_labels
-from estimator_kit.inputs.source import Example
+from estimator_kit.inputs.source import Example, Source
 from estimator_kit.metrics.base import Metric, Row
 from estimator_kit.model_fns.base import Accepts, ExportSpec, Model
 from estimator_kit.model_fns.linear_eval.features import FeatureDatasets, feature_widths
@@ -43,6 +43,16 @@ class LinearEval(Model, ModuleOptions):
     @property
     def _endpoints(self) -> list[str]:
         return list(feature_widths(self.facts))
+
+    def study(self, examples: Source, weights: Sequence[str]) -> dict[str, Any]:
+        example = examples.read(0)
+        for field, target in {"labels": "labels", "values": "numbers"}.items():
+            if field in example and "label" not in example:
+                raise UserError(
+                    f"model.class {self.name} learns one label for each image, but the data has data.target: {target}. "
+                    "Use model.class Supervised, or choose another data.label_column."
+                )
+        return {}
 
     def wrap_datasets(self, datasets: Datasets) -> Datasets:
         fields = {each.name: getattr(datasets, each.name) for each in dataclasses.fields(datasets)}
