@@ -9,6 +9,8 @@ class KitError(Exception):
     """An expected failure. The command line prints its message without a traceback, and exits with `exit_status`."""
 
     exit_status = 1
+    result: object = None
+    """What the verb found before it failed, if that is worth printing too."""
 
 
 class UserError(KitError):

@@ -102,7 +102,7 @@ class Loader:
     def _load(self, index: int) -> Loaded:
         try:
             example = {"id": self.source.ids[index], **self.source.read(index)}
-            arrays = {name: self._checked(example, name) for name in self._specs}
+            arrays = checked(example, self._specs)
         except files.StorageFailure as error:
             self.failure = error
             raise
@@ -116,16 +116,19 @@ class Loader:
             arrays[INPUT_SIZES] = np.full([len(self._chain.transforms), 2], size, np.int32)
         return Loaded(example if self._keep_examples else {}, arrays)
 
-    def _checked(self, example: Example, name: str) -> np.ndarray:
+
+def checked(example: Example, specs: dict[str, tf.TensorSpec]) -> Arrays:
+    """Returns the fields of an example that `specs` names. Refuses one that is missing or does not fit."""
+    arrays = {}
+    for name, spec in specs.items():
         if name not in example:
             raise UserError(f"The example '{example['id']}' has no {name}.")
-        array, wanted = np.asarray(example[name]), self._specs[name].shape
-        if not wanted.is_compatible_with(array.shape):
-            raise UserError(
-                f"The {name} of the example '{example['id']}' has shape {array.shape}; others have {wanted}."
-            )
-        require_exact(array, self._specs[name], f"The {name} of the example '{example['id']}'")
-        return array
+        array, what = np.asarray(example[name]), f"The {name} of the example '{example['id']}'"
+        if not spec.shape.is_compatible_with(array.shape):
+            raise UserError(f"{what} has shape {array.shape}; others have {spec.shape}.")
+        require_exact(array, spec, what)
+        arrays[name] = array
+    return arrays
 
 
 def require_exact(array: np.ndarray, spec: tf.TensorSpec, what: str) -> None:

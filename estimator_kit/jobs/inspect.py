@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,18 @@ from estimator_kit.compat import tf
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.config import Config
 from estimator_kit.experiment.experiment import Experiment, resolve
 from estimator_kit.experiment.loading import load_config
+from estimator_kit.inputs.base import Data, Prepared
 from estimator_kit.inputs.formats.images import encode_png
+from estimator_kit.inputs.layout.unused import unused_files
+from estimator_kit.inputs.loader import checked
+from estimator_kit.inputs.source import Example
+from estimator_kit.inputs.survey import survey
 from estimator_kit.metrics import drawing
 from estimator_kit.pretrained.sources import open_weights
-from estimator_kit.report import terminal, warm_starts
+from estimator_kit.report import data_survey, terminal, warm_starts
 from estimator_kit.run_dir.directory import Folder, RunDir
 
 log = logging.getLogger(__name__)
@@ -26,12 +33,14 @@ _SHEET_EXAMPLES = 48
 
 
 class Inspection(dict[str, Any]):
-    """`variables` (name to shape), and where they apply `warm_start` and `batches`. It prints as a report."""
+    """`variables` (name to shape), and where they apply `data`, `warm_start` and `batches`. It prints as a report."""
 
     def __str__(self) -> str:
-        shapes = self["variables"]
-        title = f"{len(shapes)} variables, {sum(map(math.prod, shapes.values())):,} values"
-        parts = [terminal.table(title, ["name", "shape"], shapes.items())]
+        parts = []
+        if (shapes := self.get("variables")) is not None:
+            title = f"{len(shapes)} variables, {sum(map(math.prod, shapes.values())):,} values"
+            parts.append(terminal.table(title, ["name", "shape"], shapes.items()))
+        parts += [data_survey.describe(self["data"])] if "data" in self else []
         parts += [warm_starts.describe(self["warm_start"], in_full=True)] if "warm_start" in self else []
         return "\n".join(parts + ([f"Training batches: {self['batches']}"] if "batches" in self else []))
 
@@ -45,6 +54,7 @@ def inspect(
 ) -> Inspection:
     """Lists the variables of stored `weights` or of a config's model, with a dry run of its warm start.
 
+    With a config, it also reads all the data. If any is bad, it raises a `UserError` whose `result` holds the report.
     `batches` names a PNG file for a sheet of training examples after augmentation.
     """
     if (weights is None) == (config is None) or (weights and (batches or overrides)):
@@ -54,12 +64,11 @@ def inspect(
         return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = resolve(
-            load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"]), RunDir(scratch)
-        )
+        settings = load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"])
+        experiment, found = _resolve_and_survey(settings, RunDir(scratch))
         with experiment.backend.build_training_graph().as_default():
             shapes = {name: tuple(each.shape) for name, each in experiment.backend.graph_class.variables().items()}
-        found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
+        found["variables"] = {name: list(shape) for name, shape in shapes.items()}
         if experiment.config.checkpoint.warm_start:
             found["warm_start"] = experiment.warm_start_plan(shapes).report()
         if batches:
@@ -68,6 +77,29 @@ def inspect(
             found["batches"] = absolute(os.fspath(batches))
             with outputs.staged(found["batches"], "--batches") as stage:
                 files.write(stage, encode_png(_sheet(experiment)))
+    return found
+
+
+def _resolve_and_survey(config: Config, run: RunDir) -> tuple[Experiment, Inspection]:
+    """Resolves a config and reads all its data. Raises one error that lists every bad example."""
+    try:
+        experiment = resolve(config, run)
+    except UserError:  # perhaps one of its few samples is bad, and then others may be
+        _survey(config.data, config.data.prepare(), lambda example: None)
+        raise
+    datasets = experiment.datasets
+    specs = datasets.facts.specs()
+    return experiment, _survey(config.data, datasets.prepare(), lambda each: checked(datasets.encode(each), specs))
+
+
+def _survey(data: Data, prepared: Prepared, check: Callable[[Example], Any]) -> Inspection:
+    if not prepared.splits:  # input functions list no examples
+        return Inspection()
+    found = Inspection(data=survey(prepared.splits, prepared.labels, check) | {"unused": unused_files(data, prepared)})
+    if bad := [each["error"] for each in found["data"]["bad"]]:
+        error = UserError("\n  ".join([f"Bad examples ({len(bad):,}):", *bad]))
+        error.result = found
+        raise error from None
     return found
 
 
