@@ -61,6 +61,7 @@ _FRESH = _switch("--fresh", "move the old run aside and start again")
 _DRY_RUN = _switch("--dry_run", "two steps, an evaluation and an export in a scratch folder")
 _PROFILE = _switch("--profile", "trace a few steps and list the top ops")
 _SPLIT = _flag("--split", "NAME", "the split to score (default: evaluation.split)")
+_LABELLED = _flag("--input", "PATH", "new labelled data to score, instead of a split")
 _WATCH = _switch("--watch", "score every scheduled checkpoint until training is done")
 _TIMEOUT = _flag("--timeout", "SECONDS", "give up after waiting this long for the trainer", type=float)
 _CHECKPOINTS = _flag("--checkpoints", "STEP", "the checkpoints to use") | _LIST
@@ -86,7 +87,7 @@ _VERBS: dict[str, tuple[str, list[Flag]]] = {
     ),
     "evaluate": (
         "score one checkpoint, or follow a run",
-        [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _SET, _SPLIT, _WATCH, _TIMEOUT],
+        [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _SET, _SPLIT, _LABELLED, _WATCH, _TIMEOUT],
     ),
     "export": ("write a TF-Hub module", [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _OUTPUT, _SET]),
     "average": ("average checkpoints of a run", [_MODEL_DIR | _REQUIRED, _CHECKPOINTS, _LAST]),
@@ -94,7 +95,7 @@ _VERBS: dict[str, tuple[str, list[Flag]]] = {
         "predict for new files; several models are averaged",
         [_MODEL_DIR | _REPEATED, _CHECKPOINT | _REPEATED, _MODULE, _GATE, _INPUT, _OUTPUT | _REQUIRED, _SET, _IMPORTS],
     ),
-    "inspect": ("list variables, try a warm start, or draw training batches", [_WEIGHTS, _CONFIG, _BATCHES, _SET]),
+    "inspect": ("check the data, list variables and try a warm start", [_WEIGHTS, _CONFIG, _BATCHES, _SET]),
     "analyze": ("search a segmenter's threshold and minimum area", [_MODEL_DIR | _REQUIRED, _CHECKPOINT, _SET]),
     "convert": ("write a config's data as TFRecord shards", [_CONFIG | _REQUIRED, _OUTPUT | _REQUIRED, _SET]),
     "launch": (
@@ -156,6 +157,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result = _load(verb)(**options) if verb == "run" else _call(verb, options, unknown)
     except KitError as error:
         with contextlib.suppress(OSError):  # the terminal may be gone
+            if error.result is not None:
+                print(json.dumps(_json_ready(error.result)) if as_json else error.result, flush=True)
             print(error, file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:

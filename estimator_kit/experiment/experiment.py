@@ -69,7 +69,7 @@ class Experiment:
         split = split or self.config.evaluation.split
         metrics, examples, details = self.backend.score(checkpoint.prefix, split, extra_metrics)
         note, limit = self.run.checkpoints.note(checkpoint.step), self.datasets.eval_limit
-        size = len(self.datasets.prepare().splits.get(split, ()))
+        size = len(self.datasets.extra_splits.get(split) or self.datasets.prepare().splits.get(split, ()))
         capped = bool(limit and (limit < size or not size))
         return EvalRecord(
             checkpoint.step, metrics, examples, note.learning_rate, note.multiplier, split, capped

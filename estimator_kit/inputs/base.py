@@ -43,3 +43,7 @@ class Data(Component):
     def open(self, path: str, facts: Facts) -> Source:
         """Lists the examples at the `--input` path of `predict`, which need no labels."""
         raise UserError(f"The data class {self.name} cannot read files to predict for: give it an `open` method.")
+
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        """Lists all examples at the `--input` path of `evaluate`, with the class indices of `facts.labels`."""
+        raise UserError(f"The data class {self.name} cannot read --input to score: give it an `open_labelled` method.")

@@ -31,9 +31,13 @@ class Datasets:
     """The most examples that an evaluation scores."""
     read_ahead: pipeline.ReadAhead = field(default_factory=pipeline.ReadAhead)
     loaders: dict[tuple[str, str], Loader] = field(default_factory=dict)
+    extra_splits: dict[str, Source] = field(default_factory=dict)
+    """Splits that the data class does not list, such as that of `evaluate --input`."""
 
     def source(self, split: str) -> Source:
         """Returns a split's encoded examples."""
+        if split in self.extra_splits:
+            return self.extra_splits[split].map(self.encode)
         data = self.prepare()
         if split not in data.splits:
             raise UserError(f"The data has no split '{split}'. {suggest(split, self.facts.counts | data.splits)}")

@@ -12,11 +12,12 @@ import numpy as np
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.config.options import Location, NonNegativeInt, PositiveInt, Strings
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
 from estimator_kit.inputs.formats import shards
 from estimator_kit.inputs.formats.images import decode_image, encode_png, images_at
+from estimator_kit.inputs.formats.labels import class_indices
 from estimator_kit.inputs.holdout import HoldoutData
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register, registered
@@ -61,6 +62,21 @@ class Records(HoldoutData):
         if facts.fields.keys() - {"image", "mask", "label"} and (origin := _origin(facts.extra)):
             return origin.open(path, facts)
         return images_at(path, keep_suffix="mask" not in facts.fields)
+
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        """Opens shards, or files in the format that the run's shards were converted from."""
+        if not (paths := list(filter(shards.is_shard, folders.inputs_at(path)))):
+            if origin := _origin(facts.extra):
+                return origin.open_labelled(path, facts)
+            raise UserError(f"--input: {path} holds no TFRecords.")
+        own = files.read_mapping(os.path.join(os.path.dirname(paths[0]), DESCRIPTION)).get("labels", facts.labels)
+        source = shards.shard_source(paths, functools.partial(self._decode, classes=len(own)))
+        if own == facts.labels:
+            return source
+        if "label" not in facts.fields:
+            raise UserError(f"{path} has the classes {listing(own)}, but the run's are {listing(facts.labels)}.")
+        indices = class_indices([(path, label) for label in own], facts.labels)
+        return source.map(lambda example: example | {"label": indices[example["label"]]})
 
     def _shards(self) -> dict[str, list[str]]:
         root = folders.require_folder(self.root, "data.root")

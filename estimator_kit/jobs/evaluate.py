@@ -2,12 +2,16 @@
 
 import functools
 import logging
+import os
 from typing import Any
 
-from estimator_kit.config.reading import Overrides, read_layers
+from estimator_kit.config.options import absolute
+from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError
 from estimator_kit.evaluation.watcher import Watcher
 from estimator_kit.experiment.experiment import Experiment, reopen
+from estimator_kit.inputs.base import Prepared
+from estimator_kit.inputs.layout.unused import describe, unused_files
 from estimator_kit.report import evaluations
 from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir.directory import Folder, RunDir
@@ -25,11 +29,17 @@ def evaluate(
     overrides: Overrides = (),
     *,
     split: str | None = None,
+    input: Folder | None = None,
     watch: bool = False,
     timeout: float | None = None,
 ) -> Result:
-    """Scores one checkpoint, which changes nothing in the run. With `watch`, follows the run until it is done."""
+    """Scores one checkpoint, which changes nothing in the run. With `watch`, follows the run until it is done.
+
+    `input` is new labelled data, in a layout that the run's data class reads. All of it is scored instead of a split.
+    """
     run = RunDir(model_dir)
+    if input is not None and (split or watch):
+        raise UserError("--input scores all of the new data once; drop --split and --watch.")
     if watch:
         if split or checkpoint != "best":
             raise UserError(
@@ -39,11 +49,28 @@ def evaluate(
     if timeout is not None:
         raise UserError("--timeout needs --watch.")
     chosen = run.pin(checkpoint)
-    experiment = reopen(run, overrides, chosen)
-    same_data = check_data(experiment, split or experiment.config.evaluation.split, overrides)
+    if input is None:
+        experiment = reopen(run, overrides, chosen)
+        same_data = check_data(experiment, split or experiment.config.evaluation.split, overrides)
+    else:
+        experiment = reopen(run, ["evaluation.max_batches=null", *as_overrides(overrides)], chosen)
+        split, same_data = "input", False
+        _add_split(experiment, split, absolute(os.fspath(input)))
     record, _ = experiment.evaluate(chosen, split)
     log.info("%s", evaluations.describe(record))
     return Result(record.step, record.metrics, examples=record.examples, capped=record.capped, same_data=same_data)
+
+
+def _add_split(experiment: Experiment, split: str, path: str) -> None:
+    """Makes the labelled data at `path` a split of the experiment."""
+    data, facts = experiment.config.data, experiment.model.facts
+    if not len(source := data.open_labelled(path, facts)):
+        raise UserError(f"--input: {path} holds no examples.")
+    for line in describe(
+        unused_files(data.model_copy(update={"root": path, "splits": None}), Prepared({split: source}))
+    ):
+        log.info("Files not used: %s", line)
+    experiment.datasets.extra_splits[split] = source
 
 
 def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool:

@@ -56,6 +56,21 @@ class ImageFolders(FolderData):
     def open(self, path: str, facts: Facts) -> Source:
         return images_at(path, keep_suffix=True)
 
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        tree, known = Tree(), set(map(names.composed, facts.labels))
+        paths = _images(tree, folders.require_folder(path, "--input"))
+        within = splits.split_folders_under(tree, path)
+        within = {folder: split for folder, split in within.items() if os.path.basename(folder) not in known}
+        located: dict[str | None, dict[str, str]] = defaultdict(dict)
+        for image in paths:
+            split, name = splits.locate(image, path, within)
+            located[split][image] = name
+        found = {split: _with_classes(own, known) for split, own in located.items()}
+        if known and len(found) > 1 and TEST in found and _lacks_classes(found[TEST], facts.labels):
+            del found[TEST]
+        pairs = [pair for own in found.values() for pair in own]
+        return self.model_copy(update={"root": path})._source(pairs, facts.labels)
+
     def _find_splits(self, tree: Tree, root: str, skipped: dict[str, str]) -> dict[str, Images]:
         """Returns the images of each split that the folders name, and adds those outside them to `skipped`."""
         within = splits.split_folders_under(tree, root)

@@ -93,6 +93,12 @@ class Kitti(FolderData):
         values = self.point_values or trained or point_files.find_point_values(scans)
         return self._source(_frames_of(scans, camera), {}, camera, values)
 
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        camera = facts.extra.get("camera", kitti_files.KITTI_CAMERA)
+        frames = _frames_of(_scans_in(folders.require_folder(path, "--input")), camera)
+        labels = {name: kitti_files.read_labels(frame.labels) for name, frame in frames.items()}
+        return self._source(frames, labels, camera, self.point_values or facts.fields["points"].typical_shape[-1])
+
     def _source(self, by_id: dict[str, _Frame], labels: _Labels, camera: int, values: int) -> Source:
         ids, frames = list(by_id), list(by_id.values())
         for frame in frames:

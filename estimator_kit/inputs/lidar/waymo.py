@@ -40,9 +40,10 @@ class WaymoRecords(HoldoutData):
         return Prepared(self.hold_out(sources, drives), [self.label])
 
     def open(self, path: str, facts: Facts) -> Source:
-        if not (paths := list(filter(shards.is_shard, folders.inputs_at(path)))):
-            raise UserError(f"--input: {path} holds no TFRecords.")
-        return self._source(paths, labelled=False)
+        return self._source(_shards_at(path), labelled=False)
+
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        return self._source(_shards_at(path), labelled=True)
 
     def _source(self, paths: list[str], labelled: bool) -> Source:
         return shards.shard_source(paths, functools.partial(self._decode, labelled=labelled), block=1)
@@ -68,3 +69,9 @@ class WaymoRecords(HoldoutData):
         own = label == _CLASSES[self.label]
         kinds = np.where((level <= self.difficulty) & (points > 0), COUNTED, IGNORED).astype(np.int32)
         return example | {"boxes": boxes[own], "box_kinds": kinds[own]}
+
+
+def _shards_at(path: str) -> list[str]:
+    if not (paths := list(filter(shards.is_shard, folders.inputs_at(path)))):
+        raise UserError(f"--input: {path} holds no TFRecords.")
+    return paths

@@ -129,6 +129,19 @@ class ImageMasks(FolderData):
         found = self._layout(path).images_to_predict() if files.is_folder(path) else {}
         return image_source(found) if found else images_at(path)
 
+    def open_labelled(self, path: str, facts: Facts) -> Source:
+        if all(map(shards.is_shard, paths := folders.inputs_at(path))):
+            return self._from_shards(paths)
+        named = {"images": IMAGES, "masks": MASKS}  # a folder that the new data lacks is searched for instead
+        usual = {key: name for key, name in named.items() if not _has_below(path, getattr(self, key))}
+        layout = self.model_copy(update=usual)._layout(folders.require_folder(path, "--input"))
+        by_id = layout.by_id(layout.complete("--input", layout.all_pairs()))
+        layout.check_usage(by_id.values())
+        by_name: dict[str, list[int | str]] = {label: [label] for label in facts.labels}
+        values = MaskValues(self.classes or by_name, tuple(self.void))
+        _, classes = regions.classes_of([pair.annotation for pair in by_id.values() if pair.annotation], values)
+        return self._source(by_id, classes, facts.extra.get("run_order") or self._run_order(list(by_id.values())))
+
     def _layout(self, root: str) -> Layout:
         tree, matcher = Tree(), Matcher(self.mask_suffix, self.values.by_colour)
         columns = run_length.Columns(self.id_column, self.runs_column, self.class_column)
@@ -234,6 +247,11 @@ class ImageMasks(FolderData):
     def _mask(self, raster: Raster, name: str, alignment: Alignment) -> np.ndarray:
         mask = orient(self.values.classify(raster, name), raster.orientation)
         return alignment.align(mask, name, is_shown=raster.orientation != UPRIGHT)
+
+
+def _has_below(root: str, name: str) -> bool:
+    """Whether `name` is in a folder or in one of its subfolders."""
+    return not os.path.isabs(name) and any(folders.child(each, name) for each in [root, *folders.subfolders(root)])
 
 
 def _require_equal_pages(by_id: dict[str, Pair], source: Source) -> None:

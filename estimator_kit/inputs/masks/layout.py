@@ -73,6 +73,16 @@ class Layout:
             self.skipped |= {pair.image: splits.UNLABELLED_TEST for pair in named.pop(TEST)}
         return named
 
+    def all_pairs(self) -> list[Pair]:
+        """Returns the examples of all splits together, except a test split without masks beside others."""
+        found: dict[str | None, list[Pair]] = defaultdict(list)
+        for each in self._require(self.images.find(self.root), self.root):
+            for split, pairs in self._by_split(each).items():
+                found[split] += pairs
+        if len(found) > 1 and all(pair.missing for pair in found[TEST]):
+            del found[TEST]
+        return [pair for pairs in found.values() for pair in pairs]
+
     def named_split(self, paths: list[str]) -> list[Pair]:
         """Returns the examples in the folders and lists that `data.splits` gives for one split."""
         sets: dict[tuple, ImageSet] = {}

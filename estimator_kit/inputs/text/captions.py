@@ -94,7 +94,8 @@ class Captions(FolderData):
 
     def open_labelled(self, path: str, facts: Facts) -> Source:
         paths = _require_captions(path) if files.is_folder(path) else {TRAIN: folders.expand("", [path], "--input")}
-        return self._all_pairs(paths, path, facts.labels)
+        has_images = files.is_folder(path) and files.is_folder(os.path.join(path, self.images or ""))
+        return self.model_copy(update={} if has_images else {"images": None})._all_pairs(paths, path, facts.labels)
 
     def _all_pairs(self, paths: Mapping[str, list[str]], given: str, names: list[str]) -> Source:
         """Joins the splits of new data. `given` is its folder, or one of its files."""
