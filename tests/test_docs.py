@@ -12,6 +12,7 @@ import estimator_kit as kit
 from estimator_kit import cli
 from estimator_kit.config import yaml_text
 from estimator_kit.inputs import generated
+from estimator_kit.inputs.images.image_table import shapes_with_table
 from estimator_kit.inputs.lidar.generated import streets
 from estimator_kit.inputs.masks.generated import seismic
 from estimator_kit.inputs.text.generated import captioned_shapes, spans
@@ -23,6 +24,7 @@ NAMED = re.compile(r"# (\S+\.(py|yaml))\n")
 FOLDERS = {
     "my_folder": seismic,
     "my_pictures": generated.shapes,
+    "my_table": shapes_with_table,
     "my_spans": spans,
     "my_captions": captioned_shapes,
     "my_kitti": streets,
