@@ -13,6 +13,7 @@ from estimator_kit import files
 from estimator_kit.config import patterns, yaml_text
 from estimator_kit.config.options import Location, Options, absolute, as_list
 from estimator_kit.errors import UserError, listing, raise_all
+from estimator_kit.networks.encoder import for_channels
 from estimator_kit.pretrained.architectures import encoder_problems, resnet_differences
 from estimator_kit.pretrained.known_maps import RESNET, recognise
 from estimator_kit.pretrained.sources import StoredWeights, open_weights
@@ -72,6 +73,8 @@ class _Part:
     source: StoredWeights
     loaded: dict[str, str]
     transposed: bool
+    adapted: dict[str, int]
+    """The variables that are extended from RGB, each with the model's number of channels."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class Plan:
         """Reads the value for the model's variable `name`, in TensorFlow's layout."""
         part = next(part for part in self.parts if name in part.loaded)
         value = np.asarray(part.source.read(part.loaded[name]))
-        return value.transpose(_axes(name, value.ndim, part.transposed))
+        value = value.transpose(_axes(name, value.ndim, part.transposed))
+        return _from_rgb(value, part.adapted[name]) if name in part.adapted else value
 
     def report(self) -> dict[str, object]:
         """Lists what is loaded, transposed, left at its initial value and unused, for `warm_start.json`."""
@@ -104,6 +108,7 @@ class Plan:
                 for ours, theirs in part.loaded.items()
                 if part.transposed and _is_kernel(ours, len(part.source.shapes[theirs]))
             ],
+            "adapted": [name for part in self.parts for name in part.adapted],
             "initial": [name for name in self.variables if name not in loaded],
             "unused": sorted(name for part in self.parts for name in part.source.shapes.keys() - part.loaded.values()),
         }
@@ -178,20 +183,45 @@ def _part(settings: WarmStart, shapes: dict[str, Shape], input_is_normalized: bo
         problems.append("var_init and exclude leave nothing to load.")
     advice = f"Name variables under {_KEY}.exclude to leave them at their initial values, or correct {_KEY}.var_map."
     raise_all(f"Cannot warm-start from {source.place}:", problems and [*problems, advice])
-    return _Part(source, loaded, transposed)
+    adapted = {
+        ours: channels
+        for ours, theirs in loaded.items()
+        if (channels := _other_channels(ours, shapes[ours], _their_shape(ours, source.shapes[theirs], transposed)))
+    }
+    return _Part(source, loaded, transposed, adapted)
 
 
 def _mismatches(source: StoredWeights, loaded: dict[str, str], shapes: dict[str, Shape], transposed: bool) -> list[str]:
     problems = []
     for name, source_name in loaded.items():
         stored = source.shapes[source_name]
-        theirs = tuple(stored[axis] for axis in _axes(name, len(stored), transposed))
-        if theirs != shapes[name]:
+        theirs = _their_shape(name, stored, transposed)
+        if theirs != shapes[name] and not _other_channels(name, shapes[name], theirs):
             note = f", stored as {list(stored)}" if theirs != stored else ""
             problems.append(
                 f"{name} has shape {list(shapes[name])}, but the source's {source_name} has {list(theirs)}{note}."
             )
     return problems
+
+
+def _their_shape(name: str, stored: Shape, transposed: bool) -> Shape:
+    return tuple(stored[axis] for axis in _axes(name, len(stored), transposed))
+
+
+def _other_channels(name: str, ours: Shape, theirs: Shape) -> int | None:
+    """Returns the model's channels, if a first kernel or an input statistic fits but for the source being RGB."""
+    if _OPTIONAL.fullmatch(name) and theirs == (3,) and len(ours) == 1 and ours != theirs:
+        return ours[0]
+    is_convolution = _is_kernel(name, len(ours)) and len(ours) == 4 and "depthwise" not in name
+    return ours[2] if is_convolution and ours != theirs and theirs == (*ours[:2], 3, ours[3]) else None
+
+
+def _from_rgb(value: np.ndarray, channels: int) -> np.ndarray:
+    """Extends an input statistic, [3], or a kernel, [height, width, 3, out]. The kernel keeps its response to grey."""
+    if value.ndim == 1:
+        return np.array(for_channels(value.tolist(), channels))
+    weights = np.array([for_channels(colour, channels) for colour in np.eye(3).tolist()])
+    return np.einsum("hwco,cn->hwno", value.astype(np.float32), weights / weights.sum(1, keepdims=True))
 
 
 def _is_pytorch_by_shapes(source: StoredWeights, loaded: dict[str, str], shapes: dict[str, Shape]) -> bool:

@@ -9,9 +9,14 @@ _CLASS_COLOURS = np.array([(255, 170, 0), (0, 170, 255), (220, 60, 200), (60, 20
 GREY, GREEN, BLUE, RED = (128, 128, 128), (60, 200, 90), (0, 120, 255), (255, 60, 60)
 
 
+def _rgb(image: np.ndarray) -> np.ndarray:
+    """Returns the first three channels, or the first as grey if there are fewer."""
+    return image[..., :3] if image.shape[-1] >= 3 else image[..., [0, 0, 0]]
+
+
 def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
-    """Returns `image` as uint8, resized so that its longer side is `side`."""
-    picture = Image.fromarray(np.clip(image, 0, 255).astype(np.uint8))
+    """Returns `image` as RGB of uint8, resized so that its longer side is `side`."""
+    picture = Image.fromarray(np.clip(_rgb(image), 0, 255).astype(np.uint8))
     width, height = (max(1, round(length * side / max(picture.size))) for length in picture.size)
     method = Image.Resampling.NEAREST if side > max(picture.size) else Image.Resampling.BOX
     return np.asarray(picture.resize((width, height), method))
@@ -20,7 +25,7 @@ def thumbnail(image: np.ndarray, side: int = 192) -> np.ndarray:
 def tinted(image: np.ndarray, layers: Sequence[tuple[np.ndarray, Sequence[int]]]) -> np.ndarray:
     """Returns a thumbnail of `image` with each (boolean mask, RGB colour) of `layers` blended over it."""
     step = max(1, max(image.shape[:2]) // 512)
-    tinted = image[::step, ::step].astype(np.float32)
+    tinted = _rgb(image)[::step, ::step].astype(np.float32)
     for where, colour in layers:
         chosen = where[::step, ::step]
         tinted[chosen] = 0.55 * tinted[chosen] + 0.45 * np.array(colour)

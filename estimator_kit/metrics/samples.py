@@ -27,7 +27,7 @@ class Samples(Metric):
     def details(self) -> list[Section]:
         pairs = self._chosen.drawn()
         chosen = [(name, example, self._describe(example), self._describe(row)) for name, (example, row) in pairs]
-        if all(np.shape(example.get("image"))[2:] == (3,) for _, example, _, _ in chosen):
+        if all(np.ndim(example.get("image")) == 3 for _, example, _, _ in chosen):
             pictures = [
                 ("\n".join([name, *inputs, "predicted:", *outputs]), drawing.thumbnail(example["image"], 96))
                 for name, example, inputs, outputs in chosen

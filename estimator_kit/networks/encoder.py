@@ -1,5 +1,6 @@
 """The base of image encoders: raw pixels in, named feature maps out."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from estimator_kit.compat import tf
@@ -13,6 +14,11 @@ _NORMALIZATIONS = {
     "vgg": ((123.68, 116.78, 103.94), (1.0,) * 3),
     "none": ((0.0,) * 3, (1.0,) * 3),
 }
+
+
+def for_channels(rgb: Sequence[float], channels: int) -> list[float]:
+    """Extends a value for each of red, green and blue to any channels: repeated in turn, or their mean for under 3."""
+    return [rgb[index % 3] if channels >= 3 else sum(rgb) / 3 for index in range(channels)]
 
 
 class Encoder(Component):
@@ -32,17 +38,21 @@ class Encoder(Component):
 
         Args:
             scope: Holds the encoder's variables.
-            images: [batch, height, width, 3] of float32, from 0 to 255.
+            images: [batch, height, width, channels] of float32, from 0 to 255.
 
         Returns:
             Feature maps by name, from the finest to the coarsest, each [batch, rows, columns, channels].
         """
         shape = dimensions(images)
+        channels, initial = shape[3], _NORMALIZATIONS[self.normalization]
         mean, deviation = (
-            tf.tile((scope / "input").variable(name, [3], constant(values), trainable=False), [shape[2]])
-            for name, values in zip(("mean", "deviation"), _NORMALIZATIONS[self.normalization], strict=True)
+            tf.tile(
+                (scope / "input").variable(name, [channels], constant(for_channels(rgb, channels)), trainable=False),
+                [shape[2]],
+            )
+            for name, rgb in zip(("mean", "deviation"), initial, strict=True)
         )
-        rows = (tf.reshape(images, [-1, shape[2] * 3]) - mean) / deviation  # three values at a time are slow
+        rows = (tf.reshape(images, [-1, shape[2] * channels]) - mean) / deviation  # one pixel at a time is slow
         return self.endpoints(scope, tf.reshape(tf.cast(rows, scope.run.dtype), shape))
 
     def endpoints(self, scope: Scope, x: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -9,6 +9,7 @@ from estimator_kit.errors import listing
 _TITLES = {
     "loaded": "loaded",
     "transposed": "of them transposed from PyTorch's layout",
+    "adapted": "of them extended from RGB to the data's channels",
     "initial": "left at initial values",
     "unused": "unused in the source",
 }
@@ -19,7 +20,7 @@ def describe(report: dict[str, Any], in_full: bool = False) -> str:
     lines = [f"Warm start from {report['source']}"]
     for key, title in _TITLES.items():
         names = report.get(key, [])
-        if key == "transposed" and not names:
+        if key in ("transposed", "adapted") and not names:
             continue
         lines.append(f"  {len(names)} {title}" + ("" if in_full or not names else f": {_by_scope(names)}"))
         if in_full:

@@ -4,8 +4,18 @@ from collections.abc import Sequence
 
 from estimator_kit.compat import tf
 from estimator_kit.config.options import Fraction
+from estimator_kit.errors import UserError
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Tensors, Transform, uniform
+
+
+def require_rgb(transform: Transform, example: Tensors) -> None:
+    """Refuses an image that has other than three channels."""
+    if (channels := example["image"].shape[-1]) not in (3, None):
+        raise UserError(
+            f"data.transforms: {transform.name} needs RGB images, and these have {channels} channels. "
+            "Remove it, or choose three with data.pixels.bands."
+        )
 
 
 def _signed(seed: tf.Tensor, amount: float) -> tf.Tensor:
@@ -50,12 +60,13 @@ class RandomSaturation(Transform):
     amount: Fraction = 0.5
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        require_rgb(self, example)
         return _with_image(example, tf.image.adjust_saturation(example["image"], 1 + _signed(seed, self.amount)))
 
 
 @register
 class RandomGrey(Transform):
-    """Copies the mean of the channels to all three. Evaluation does so only if `probability` is 1."""
+    """Copies the mean of the channels to each. Evaluation does so only if `probability` is 1."""
 
     probability: Fraction = 1.0
 
@@ -80,6 +91,7 @@ class DepthChannels(Transform):
     reads_pixels = True
 
     def apply(self, example: Tensors) -> Tensors:
+        require_rgb(self, example)
         grey = tf.reduce_mean(example["image"], -1)
         rows = tf.cast(tf.shape(grey)[0], tf.float32)
         depth = (tf.range(rows)[:, None] + 1) / rows * tf.ones_like(grey)

@@ -4,7 +4,7 @@ from estimator_kit.compat import tf
 from estimator_kit.config.options import Fraction
 from estimator_kit.registry import register
 from estimator_kit.transforms.base import Chain, Tensors, Transform, fold_in, on_pictures, uniform
-from estimator_kit.transforms.colour import RandomBrightness, RandomSaturation
+from estimator_kit.transforms.colour import RandomBrightness, RandomSaturation, require_rgb
 from estimator_kit.transforms.framing import Size, resize, size_of
 from estimator_kit.transforms.geometry import FlipLeftRight
 
@@ -42,6 +42,7 @@ class InceptionPreprocess(Transform):
         return resize(on_pictures(example, lambda x: x[top : height - top, left : width - left]), self.size)
 
     def augment(self, example: Tensors, seed: tf.Tensor) -> Tensors:
+        require_rgb(self, example)
         example = Chain([InceptionCrop(min_area=self.min_area), FlipLeftRight()]).augment(example, fold_in(seed, 0))
         example, colour = resize(example, self.size), [RandomBrightness(amount=32 / 255), RandomSaturation()]
         return tf.cond(

@@ -76,7 +76,7 @@ class ResnetUnet(Model):
         return len(self.facts.labels) <= 2
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
-        """image: [batch, height, width, 3] of any size -> logits: [batch, height, width, 1 or classes]."""
+        """image: [batch, height, width, channels] of any size -> logits: [batch, height, width, 1 or classes]."""
         return self._segment(scope, inputs["image"]) if scope.run.training else self._infer(scope, inputs)
 
     def _segment(self, scope: Scope, images: tf.Tensor) -> Tensors:
