@@ -32,6 +32,7 @@ _MODULES = {verb: f"jobs.{verb}" for verb in _VERBS} | {
     "HoldoutData": "inputs.holdout",
     "Prepared": "inputs.base",
     "Source": "inputs.source",
+    **dict.fromkeys(("read_image", "decode_image", "page_count", "read_raster"), "inputs.formats.images"),
     "Location": "config.options",
     "Transform": "transforms.base",
 }

@@ -25,6 +25,7 @@ from estimator_kit.export.saved_model import publish
 from estimator_kit.inputs import repair
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.datasets import Datasets
+from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.loader import BadExample
 from estimator_kit.inputs.source import Facts
 from estimator_kit.metrics.base import Metric, Section
@@ -139,9 +140,11 @@ class Experiment:
 
 
 def resolve(config: Config, run: RunDir, fresh: bool = False) -> Experiment:
-    """Reads a config's data for training. A run that has begun keeps its `studied` facts and automatic precision."""
+    """Reads a config's data for training. A run that has begun keeps its `studied` facts, pixels and precision."""
     has_begun = not fresh and run.exists() and run.checkpoints.steps()
-    manifest, prepare = run.manifest() if has_begun else {"facts": {}}, functools.cache(lambda: config.data.prepare())
+    manifest = run.manifest() if has_begun else {"facts": {}}
+    pixels = Facts(**manifest["facts"]).pixels if has_begun else None
+    prepare = functools.cache(lambda: prepare_in_format(config.data, pixels))
     studied = manifest["facts"].get("studied", {})
     facts = backend_class(config.model, config.data).facts(config.data, lambda: find_facts(config, prepare(), studied))
     keeps_precision = has_begun and saved_settings(run)["runtime"]["precision"] == config.runtime.precision
@@ -162,8 +165,9 @@ def reopen(run: RunDir, overrides: Overrides = (), checkpoint: Checkpoint | None
 
     def open_with(overrides: list[str]) -> Experiment:
         config = load_config(saved_settings(run), overrides, run.config_file)
-        prepare = functools.cache(lambda: config.data.prepare())
-        return _assemble(config, run, Facts(**manifest["facts"]), prepare, config.runtime.precision)
+        facts = Facts(**manifest["facts"])
+        prepare = functools.cache(lambda: prepare_in_format(config.data, facts.pixels))
+        return _assemble(config, run, facts, prepare, config.runtime.precision)
 
     experiment = open_with(overrides)
     if saved := manifest.get("probe"):

@@ -8,6 +8,7 @@ from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.experiment.config import Config
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.loader import in_threads, transformed_specs
+from estimator_kit.inputs.pixel_format import PixelFormat
 from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float, spread
 from estimator_kit.model_fns.base import with_facts
 from estimator_kit.transforms.base import Chain, Transform
@@ -33,6 +34,7 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
         counts={name: len(source) for name, source in data.splits.items()},
         fingerprints=fingerprints(data.splits),
         extra=data.extra,
+        pixels=data.pixels or PixelFormat(),
         studied=studied or config.model.study(data.splits[TRAIN], weights),
     )
     model = with_facts(config.model, facts)

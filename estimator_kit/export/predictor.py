@@ -9,7 +9,9 @@ import numpy as np
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats import conversion
 from estimator_kit.inputs.loader import Arrays, Loader, readable, require_exact
+from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
 from estimator_kit.inputs.source import Example, Source
 from estimator_kit.metrics.base import Row
 from estimator_kit.model_fns.base import Model
@@ -30,6 +32,18 @@ class LoadedModel:
     others: Sequence["LoadedModel"] = ()
     """The further members of an ensemble."""
 
+    @property
+    def pixels(self) -> PixelFormat:
+        """The format that these weights take images in."""
+        return self.model.facts.pixels.updated(self.data.pixels)
+
+    @property
+    def input_pixels(self) -> PixelFormat:
+        """The format to read images in. Its range covers those of all members, as folds differ a little in theirs."""
+        lows, highs = zip(*(member.pixels.span for member in (self, *self.others)), strict=True)
+        covering = (min(lows), max(highs))
+        return self.pixels if covering == self.pixels.span else self.pixels.updated(Pixels(range=list(covering)))
+
     def averaged_with(self, others: Sequence["LoadedModel"]) -> Self:
         """Returns the ensemble of this model and others. Refuses models whose predictions do not line up."""
         key = self.model.export_spec().ensemble_key
@@ -39,6 +53,11 @@ class LoadedModel:
                 raise UserError(
                     f"These cannot be averaged: {names[0]}, and {names[1]}. Only scores for the same classes can; "
                     "embeddings and boxes of different models do not line up."
+                )
+            if other.pixels.bands != self.pixels.bands:
+                raise UserError(
+                    f"These cannot be averaged: one has data.pixels.bands {self.pixels.bands}, and another "
+                    f"{other.pixels.bands}. Choose models that read the same bands."
                 )
         return replace(self, others=others)
 
@@ -51,6 +70,8 @@ class LoadedModel:
                 raise UserError(f"{model.name} takes no '{name}'. {suggest(name, known)}")
             if name in model.texts and not isinstance(value, str):
                 raise UserError(f"{name}: expected the text of one example, got {type(value).__name__}.")
+        if "image" in example:
+            example = example | {"image": conversion.convert_array(example["image"], self.input_pixels)}
         encoded, batch = model.encode(example), {}
         for name, spec in self._specs(encoded).items():
             batch[name] = rows = np.asarray(encoded[name])[None]
@@ -68,7 +89,7 @@ class LoadedModel:
 
     def over(self, source: Source, bad: dict[int, str] | None = None) -> Iterator[tuple[Example, Row]]:
         """Yields (example, prediction) pairs, in constant memory. Given `bad`, notes unreadable examples there."""
-        encoded = source.map(self.model.encode)
+        encoded = conversion.in_format(source, self.input_pixels).map(self.model.encode)
         first = next(readable(encoded.read, range(len(source)), bad), None)
         if first is None:
             return
@@ -85,7 +106,7 @@ class LoadedModel:
 
     def _predict_batch(self, batch: Arrays) -> Iterator[Row]:
         members = [self, *self.others]
-        for rows in zip(*(member._run(batch) for member in members), strict=True):
+        for rows in zip(*(member._run(batch, self.input_pixels) for member in members), strict=True):
             if self.others:
                 parts = [
                     each.model.export_spec().ensemble_outputs(row) for each, row in zip(members, rows, strict=True)
@@ -94,8 +115,10 @@ class LoadedModel:
                 rows = ({name: sum(part[name] for part in parts) / len(parts) for name in shared},)
             yield self.model.decide(rows[0])
 
-    def _run(self, batch: Arrays) -> list[Row]:
+    def _run(self, batch: Arrays, pixels: PixelFormat) -> list[Row]:
         """Calls the signatures that cover the batch's fields, those with the most inputs first."""
+        if "image" in batch:
+            batch = batch | {"image": conversion.rescale(batch["image"], pixels, self.pixels)}
         specs, used, outputs = self.model.facts.specs(), set[str](), dict[str, Any]()
         for name, fields in sorted(self.model.signatures().items(), key=lambda pair: -len(pair[1])):
             if set(fields) <= batch.keys() and not set(fields) <= used:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from estimator_kit.config.options import NonNegative
 from estimator_kit.errors import UserError
+from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
 from estimator_kit.inputs.source import Facts, Source
 from estimator_kit.registry import Component
 from estimator_kit.transforms.base import Transform
@@ -22,6 +23,8 @@ class Prepared:
     """The class names, in the order of their indices."""
     extra: dict[str, Any] = field(default_factory=dict)
     """Anything else to save with the run, as `facts.extra`. It must fit in JSON."""
+    pixels: PixelFormat | None = None
+    """The format that the images have been converted to already. Leave it out, and the kit finds one."""
 
 
 class Data(Component):
@@ -35,6 +38,8 @@ class Data(Component):
     """Applied in order."""
     class_weights: dict[str, NonNegative] = {}
     """A weight by class name, for cross-entropy and focal losses."""
+    pixels: Pixels | None = None
+    """For images: the `range` of deep values, the `bands` to use, and whether `alpha` is `opacity` or a `band`."""
 
     def prepare(self) -> Prepared:
         """Lists the examples. Reading them is left to each `Source`."""

@@ -13,9 +13,10 @@ from estimator_kit.config.options import BelowOne, NonNegativeInt, PositiveInt
 from estimator_kit.config.patterns import Pattern
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data
-from estimator_kit.inputs.formats.images import stack_groups
 from estimator_kit.inputs.loader import in_threads
-from estimator_kit.inputs.source import Example, Source
+from estimator_kit.inputs.source import Example, Source, file_id
+
+_RUNS_OF_PAGES = 10
 
 
 class HoldoutData(Data):
@@ -63,7 +64,7 @@ class HoldoutData(Data):
         if self.holdout == 0:
             return splits
         source = splits[TRAIN]
-        groups = [self._group(name) for name in groups or (source.ids if self.group_by else stack_groups(source.ids))]
+        groups = [self._group(name) for name in groups or (source.ids if self.group_by else _stack_groups(source.ids))]
         if self.stratify and strata is None:
             strata = list(in_threads(lambda index: _stratum(source.read(index)), range(len(source))))
         fraction = 1 / self.folds if self.folds else self.holdout or 0.2
@@ -85,6 +86,17 @@ class HoldoutData(Data):
         if not found:
             raise UserError(f"data.group_by: '{self.group_by}' finds nothing in the id '{name}'.")
         return found.group(1 if found.groups() else 0)
+
+
+def _stack_groups(ids: Sequence[str]) -> list[str]:
+    """Returns a hold-out group for each example. Neighbouring pages are nearly alike, so a stack stays together.
+
+    If the data is a single stack, the groups are runs of its pages.
+    """
+    groups = list(map(file_id, ids))
+    if len(set(groups)) == 1 and groups[0] != ids[0]:
+        return [f"{group}#{index * _RUNS_OF_PAGES // len(ids)}" for index, group in enumerate(groups)]
+    return groups
 
 
 def held_out(groups: Sequence[str], low: float, high: float, seed: int, strata: Sequence[Any] | None) -> set[str]:

@@ -32,6 +32,12 @@ class PixelFormat(Pixels):
     legacy: bool = False
     """For runs that saved no format: at most three bands, no missing values, and the high byte of 16-bit colour."""
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """The integers that become 0 and 255."""
+        low, high = self.range or (0, 65535)
+        return low, high
+
     def updated(self, given: Pixels | None) -> Self:
         """Returns this format with the options that the user has given."""
         return self.model_copy(update=given.plain()) if given else self

@@ -19,6 +19,7 @@ from estimator_kit.inputs.formats import shards
 from estimator_kit.inputs.formats.images import decode_image, encode_png, images_at
 from estimator_kit.inputs.formats.labels import class_indices
 from estimator_kit.inputs.holdout import HoldoutData
+from estimator_kit.inputs.pixel_format import PixelFormat
 from estimator_kit.inputs.source import Example, Facts, Source
 from estimator_kit.registry import register, registered
 
@@ -46,14 +47,16 @@ class Records(HoldoutData):
         labels = described.get("labels", [])
         if not described:
             count = self.classes or self._count_classes(paths.get(TRAIN, []))
-            labels = [str(number + self.first_label) for number in range(count)]
+            labels = [str(index + self.first_label) for index in range(count)]
         if TRAIN in paths:
             folders.require_disjoint(paths)
         sources = {
             split: shards.shard_source(own, functools.partial(self._decode, classes=len(labels)))
             for split, own in paths.items()
         }
-        return Prepared(self.hold_out(sources) if TRAIN in sources else sources, labels, described.get("extra", {}))
+        splits = self.hold_out(sources) if TRAIN in sources else sources
+        pixels = PixelFormat(**described["pixels"]) if "pixels" in described else None
+        return Prepared(splits, labels, described.get("extra", {}), pixels)
 
     def open(self, path: str, facts: Facts) -> Source:
         paths = folders.inputs_at(path)
@@ -88,10 +91,10 @@ class Records(HoldoutData):
                 split = match[1].lower()
                 found.setdefault(VALIDATION if split in ("val", "valid", "dev") else split, []).append(path)
         for paths in found.values():
-            if len(paths) != int(_SHARD.fullmatch(paths[0])[2]):  # type: ignore[index]
+            if len(paths) != (expected := int(_SHARD.fullmatch(paths[0])[2])):  # type: ignore[index]
                 raise UserError(
-                    f"{paths[0]} has {len(paths) - 1} fellow shards, which is not what its name says. "
-                    "To use a part, list it under data.splits."
+                    f"{paths[0]}: expected {expected} shards, found {len(paths)}. "
+                    "Add the missing ones, or list those to use under data.splits."
                 )
         if not found:
             raise UserError(f"{root} holds no shards named like train-00000-of-00008. Name others under data.splits.")
@@ -105,7 +108,7 @@ class Records(HoldoutData):
         if not paths:
             return 0
         source = shards.shard_source(paths, lambda features, where: {"labels": features.get(_LABEL, ())})
-        labels = (label for number in range(len(source)) for label in source.read(number)["labels"])
+        labels = (label for index in range(len(source)) for label in source.read(index)["labels"])
         return max((label - self.first_label + 1 for label in labels), default=0)
 
     def _decode(self, features: shards.Features, where: str, classes: int) -> Example:
@@ -128,24 +131,35 @@ class Records(HoldoutData):
 
 
 def describe(data: Data, prepared: Prepared) -> dict[str, Any]:
-    """What `dataset.json` holds."""
-    return {"labels": prepared.labels, "extra": {_ORIGIN: data.plain()} | prepared.extra}
+    """Returns the content of `dataset.json`."""
+    pixels = {"pixels": prepared.pixels.plain()} if prepared.pixels else {}
+    return {"labels": prepared.labels, "extra": {_ORIGIN: data.plain()} | prepared.extra} | pixels
 
 
 def _origin(extra: dict[str, Any]) -> Data | None:
-    """The class that the shards were converted from, if it is a reader of the kit's: a data file must run no code."""
+    """Returns the data class that the shards were converted from, if it is built in. A data file must run no code."""
     found = registered("data").get(extra.get(_ORIGIN, {}).get("class"))
     is_harmless = found and found.__module__.startswith("estimator_kit.") and issubclass(found, HoldoutData)
     return Data.model_validate(extra[_ORIGIN] | {"transforms": []}) if is_harmless and found is not Records else None
 
 
-def encode(example: Example, original: str | None = None) -> bytes:
-    """One record. An image that is a file as it stands, `original`, keeps its bytes."""
+def encode(example: Example, original: str | None = None, has_all_bands: bool = True) -> bytes:
+    """Serialises one example.
+
+    Args:
+        example: Its fields, with its `id`.
+        original: The file of its image, whose bytes are then stored unchanged.
+        has_all_bands: False if the image's bands have been chosen. It is then stored as an array, since decoding
+            a PNG would choose them again.
+
+    Returns:
+        A `tf.train.Example`.
+    """
     features = tf.train.Features()
     for name, value in example.items():
         if name == "label" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iu":
             features.feature[_LABEL].int64_list.value.append(int(value) + 1)
-        elif name == "image" and (original or (value.dtype == np.uint8 and value.shape[2:] == (3,))):
+        elif name == "image" and (original or (has_all_bands and value.dtype == np.uint8 and value.shape[2:] == (3,))):
             features.feature[_IMAGE].bytes_list.value.append(
                 files.read_bytes(original) if original else encode_png(value)
             )

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.inputs.pixel_format import PixelFormat
 
 Example = dict[str, Any]
 """Arrays and numbers by name. Anything else, such as text, stays on the host."""
@@ -98,6 +100,8 @@ class Facts(BaseModel):
     """Whatever else a data class must remember."""
     studied: dict[str, Any] = {}
     """What the model's `study` found, such as a vocabulary."""
+    pixels: PixelFormat = PixelFormat(legacy=True)
+    """How image files become the network's input."""
 
     def specs(self) -> dict[str, tf.TensorSpec]:
         return {name: field.spec for name, field in self.fields.items()}
@@ -109,6 +113,16 @@ class Facts(BaseModel):
             return np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, shape)
 
         return {name: np.asarray(noise(name, each.typical_shape), each.dtype) for name, each in self.fields.items()}
+
+
+def page_id(name: str, page: int) -> str:
+    """Returns the id of one page of the stack whose id is `name`."""
+    return f"{name}#page{page:04}"
+
+
+def file_id(example_id: str) -> str:
+    """Returns an example's id without its page."""
+    return re.sub(r"#page\d+$", "", example_id)
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -16,6 +16,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs import records
 from estimator_kit.inputs.base import Data
+from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.source import Source
 from estimator_kit.report import terminal
@@ -36,13 +37,13 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
     folder, data = absolute(os.fspath(output)), load_config(config, overrides).data
     if files.names_in(folder):
         raise UserError(f"--output: {folder} is not empty. Give a new or empty folder.")
-    prepared = data.prepare()
+    prepared = prepare_in_format(data)
     if not prepared.splits:
         raise UserError(f"{data.name} does not list its examples, so they cannot be converted.")
     with files.scratch_beside(folder) as partial:
         files.write_json(os.path.join(partial, records.DESCRIPTION), records.describe(data, prepared))
         for split, source in prepared.splits.items():
-            _write_split(source, os.path.join(partial, split))
+            _write_split(source, os.path.join(partial, split), has_all_bands=not (data.pixels and data.pixels.bands))
         files.move(partial, folder)
     kept = {key: value for key, value in data.plain(brief=True).items() if key in Data.model_fields and value}
     setting = yaml_text.dump({"class": "Records", "root": folder} | kept, one_line=True)
@@ -50,11 +51,10 @@ def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) 
     return Converted(folder, {split: len(source) for split, source in prepared.splits.items()})
 
 
-def _write_split(source: Source, stem: str) -> None:
+def _write_split(source: Source, stem: str, has_all_bands: bool) -> None:
     def encode(index: int) -> bytes:
-        return records.encode(
-            {"id": source.ids[index], **source.read(index)}, source.originals[index] if source.originals else None
-        )
+        original = source.originals[index] if source.originals else None
+        return records.encode({"id": source.ids[index], **source.read(index)}, original, has_all_bands)
 
     parts = np.array_split(np.random.RandomState(0).permutation(len(source)), -(-len(source) // _SHARD_EXAMPLES))
     with terminal.Meter(os.path.basename(stem), len(source)).shown() as meter:

@@ -77,6 +77,26 @@ def to_image(raster: Raster, name: str) -> np.ndarray:
     return provisional
 
 
+def convert_array(image: object, pixels: PixelFormat) -> object:
+    """Converts an image that a user holds in memory: a file's stored values, or what `read_image` returned."""
+    if origin := origin_of(image):
+        return convert(*origin, pixels)
+    values = np.asarray(image)
+    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3):
+        return image  # the check of its shape explains
+    if pixels.range:
+        return convert(Raster(np.atleast_3d(values)), "the image", pixels)
+    return _chosen_bands(values, "the image", pixels) if values.ndim == 3 else values
+
+
+def rescale(images: np.ndarray, source: PixelFormat, target: PixelFormat) -> np.ndarray:
+    """Moves converted images from one format's range to another's. 8-bit images stay as they are."""
+    if images.dtype == np.uint8 or source.span == target.span:
+        return images
+    low, high = source.span
+    return scale(low + images.astype(np.float64) * ((high - low) / 255), PixelFormat(range=list(target.span)))
+
+
 def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
     """Returns the upright image, [height, width, channels] from 0 to 255: uint8, or float32 if it is deep."""
     if raster.palette is not None:
@@ -104,7 +124,7 @@ def scale(values: np.ndarray, pixels: PixelFormat, no_data: float | None = None)
     """Maps the format's range to 0..255, and clips. Missing values become 0, and 8-bit values stay as they are."""
     if values.dtype in (np.uint8, bool):
         return values * np.uint8(255) if values.dtype == bool else values
-    low, high = pixels.range or (0, 1 if values.dtype.kind == "f" else 65535)
+    low, high = (0, 1) if values.dtype.kind == "f" and not pixels.range else pixels.span
     exact = np.result_type(values.dtype, np.float32).type
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = (values.astype(exact) - exact(low)) / exact((high - low) / 255)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,10 +13,7 @@ from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats.conversion import to_image
 from estimator_kit.inputs.formats.decoders import bitmaps, tiff
 from estimator_kit.inputs.formats.raster import Raster
-from estimator_kit.inputs.source import Example, Source
-
-_PAGE = re.compile(r"#page\d+$")
-_RUNS_OF_PAGES = 10
+from estimator_kit.inputs.source import Example, Source, page_id
 
 
 def read_image(path: str, page: int = 0) -> np.ndarray:
@@ -112,25 +108,9 @@ def paged_source(
     """
     counts = list(map(page_count, paths))
     pages = [(index, page) for index, count in enumerate(counts) for page in range(count)]
-    names = [f"{ids[index]}#page{page:04}" if counts[index] > 1 else ids[index] for index, page in pages]
+    names = [page_id(ids[index], page) if counts[index] > 1 else ids[index] for index, page in pages]
     originals = paths if only_images and len(pages) == len(paths) else []
     return Source(names, lambda position: read(*pages[position]), all_files, originals=originals)
-
-
-def file_id(example_id: str) -> str:
-    """Returns an example's id without its page."""
-    return _PAGE.sub("", example_id)
-
-
-def stack_groups(ids: Sequence[str]) -> list[str]:
-    """Returns a hold-out group for each example. Neighbouring pages are nearly alike, so a stack stays together.
-
-    If the data is a single stack, the groups are runs of its pages.
-    """
-    groups = list(map(file_id, ids))
-    if len(set(groups)) == 1 and groups[0] != ids[0]:
-        return [f"{group}#{index * _RUNS_OF_PAGES // len(ids)}" for index, group in enumerate(groups)]
-    return groups
 
 
 def image_source(paths: dict[str, str]) -> Source:

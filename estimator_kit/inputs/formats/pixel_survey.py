@@ -9,6 +9,7 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.errors import UserError
+from estimator_kit.inputs.base import TRAIN, Data, Prepared
 from estimator_kit.inputs.formats import conversion
 from estimator_kit.inputs.formats.raster import Raster
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
@@ -17,6 +18,27 @@ from estimator_kit.inputs.source import Source
 log = logging.getLogger(__name__)
 _FIRST_IMAGES, _MOST_IMAGES, _MOST_VALUES = 12, 128, 2**30
 _VALUES_PER_IMAGE = 2**17
+
+
+def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
+    """Calls `data.prepare`, and puts all splits in one pixel format.
+
+    Args:
+        data: The data class.
+        saved: The format of a run that has begun. Without it, one is found from the training split.
+
+    Returns:
+        The prepared data, with that format as `pixels`.
+    """
+    prepared = data.prepare()
+    if prepared.pixels and prepared.pixels.updated(data.pixels) != prepared.pixels:
+        raise UserError("data.pixels differs from what this data was converted with. Remove it, or convert again.")
+    if known := saved or prepared.pixels:
+        pixels = known.updated(data.pixels)
+    else:
+        pixels = find_pixel_format(prepared.splits.get(TRAIN, Source([], lambda index: {})), data.pixels)
+    splits = {name: conversion.in_format(source, pixels) for name, source in prepared.splits.items()}
+    return replace(prepared, splits=splits, pixels=pixels)
 
 
 def find_pixel_format(source: Source, given: Pixels | None) -> PixelFormat:

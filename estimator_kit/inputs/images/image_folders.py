@@ -9,11 +9,11 @@ from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats.images import file_id, images_at, paged_source, read_image
+from estimator_kit.inputs.formats.images import images_at, paged_source, read_image
 from estimator_kit.inputs.layout import names, splits
 from estimator_kit.inputs.layout.names import TEST
 from estimator_kit.inputs.layout.tree import Tree
-from estimator_kit.inputs.source import Example, Facts, Source
+from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
 
 Images = list[tuple[str, str]]

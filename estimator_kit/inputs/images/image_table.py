@@ -15,9 +15,9 @@ from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import image_names, table_splits, tables
-from estimator_kit.inputs.formats.images import file_id, image_source, images_at, paged_source, read_image
+from estimator_kit.inputs.formats.images import image_source, images_at, paged_source, read_image
 from estimator_kit.inputs.images.targets import LABEL_COLUMNS, Kind, Targets, find_columns
-from estimator_kit.inputs.source import Example, Facts, Source
+from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,6 @@ from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats import conversion, shards, tables
 from estimator_kit.inputs.formats.images import (
     decode_raster,
-    file_id,
     image_source,
     images_at,
     page_count,
@@ -39,7 +38,7 @@ from estimator_kit.inputs.masks.alignment import Alignment, DrawnOn
 from estimator_kit.inputs.masks.layout import Layout, Pair
 from estimator_kit.inputs.masks.pairing import MASKS, MaskFinder
 from estimator_kit.inputs.masks.values import VOID, MaskValues, is_name
-from estimator_kit.inputs.source import Example, Facts, Source
+from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
 
 log = logging.getLogger(__name__)
