@@ -14,6 +14,7 @@ from estimator_kit.estimator.probe import Probe
 from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
 from estimator_kit.experiment.resuming import check_resume
+from estimator_kit.inputs.layout.unused import log_unused
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir import recovery
@@ -94,6 +95,8 @@ class Trainer:
     def recover(self) -> int | None:
         """Checks that the run may go on, and repairs what a kill has left. Returns the steps left, or None if done."""
         experiment, run, monitors = self.experiment, self.run, self.experiment.rules.monitors
+        if self.is_chief:
+            log_unused(experiment.config.data, experiment.datasets.prepare())
         self._step, damaged = recovery.find_resume_step(run)
         self._probe = experiment.backend.probe()
         left: int | None = experiment.timeline.total_steps

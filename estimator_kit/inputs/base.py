@@ -25,6 +25,10 @@ class Prepared:
     """Anything else to save with the run, as `facts.extra`. It must fit in JSON."""
     pixels: PixelFormat | None = None
     """The format that the images have been converted to already. Leave it out, and the kit finds one."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why a file, or the unused files in a folder, are left out. A reason follows a count: "12 without a label"."""
+    also_read: list[str] = field(default_factory=list)
+    """Files that were read but are in no source's `files`, such as lists of ids. They do not count as unused."""
 
 
 class Data(Component):

@@ -8,7 +8,7 @@ from typing import Any
 from estimator_kit.compat import tf
 from estimator_kit.errors import KitError, UserError, listing, suggest
 from estimator_kit.inputs import pipeline, repair
-from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.loader import Arrays, Loader
 from estimator_kit.inputs.source import Example, Facts, Source, fingerprints, spread
 from estimator_kit.transforms.base import Chain, Tensors
@@ -114,7 +114,7 @@ class Datasets:
         changes = [
             f"data: the files of the split '{split}' have changed "
             f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
-            for split in saved.fingerprints | facts.fingerprints
+            for split in dict.fromkeys([*saved.fingerprints, VALIDATION])  # any other new split steers nothing
             if saved.fingerprints.get(split) != facts.fingerprints.get(split)
         ]
         if changes and repair.is_repair(repair_file, self.prepare().splits, saved.fingerprints):

@@ -56,7 +56,8 @@ class Records(HoldoutData):
         }
         splits = self.hold_out(sources) if TRAIN in sources else sources
         pixels = PixelFormat(**described["pixels"]) if "pixels" in described else None
-        return Prepared(splits, labels, described.get("extra", {}), pixels)
+        also_read = [os.path.join(self.root, DESCRIPTION)]
+        return Prepared(splits, labels, described.get("extra", {}), pixels, also_read=also_read)
 
     def open(self, path: str, facts: Facts) -> Source:
         paths = folders.inputs_at(path)

@@ -314,3 +314,19 @@ def test_stratify_works_for_a_data_class_of_your_own(field):
         assert sorted(each[field] for each in examples(held)) == [0] * 18 + [1] * 2
     with pytest.raises(UserError, match="data.stratify needs"):
         kit.HoldoutData(stratify=True).hold_out({"train": kit.Source(["a", "b"], lambda n: {"x": 0.5})})
+
+
+def test_unused_files_are_counted_with_their_reasons(tmp_path):
+    write(tmp_path, "{s}/images/{n}.png", "{s}/masks/{n}.png", {"train": "train"})
+    for name in ("train/masks/9.png", "train/labels/1.png", "test/images/1.png", "extra/1.png", ".cache/1.png"):
+        put_mask(tmp_path / name, 0)
+    for name in ("train/images/7.heic", "val.txt"):
+        (tmp_path / name).write_text("1")
+    assert unused(tmp_path) == {
+        "among the masks, but not the mask of any image that is used": ["train/masks/9.png"],
+        "in another folder of masks (see data.masks)": ["train/labels/1.png"],
+        "in a test split without labels, which is left for predict": ["test/images/1.png"],
+        "in other folders": ["extra/1.png"],
+        "with a suffix that is not read": ["train/images/7.heic"],
+        "named after a split, but not read (see data.splits)": ["val.txt"],
+    }

@@ -51,7 +51,7 @@ class ImageFolders(FolderData):
         sources = {split: self._source(pairs, labels) for split, pairs in found.items()}
         by_id = {path.removeprefix(root).lstrip("/"): label for path, label in found[TRAIN]}
         strata = [by_id[file_id(name)] for name in sources[TRAIN].ids] if self.stratify else None
-        return Prepared(self.hold_out(sources, strata=strata), labels)
+        return Prepared(self.hold_out(sources, strata=strata), labels, skipped=skipped)
 
     def open(self, path: str, facts: Facts) -> Source:
         return images_at(path, keep_suffix=True)

@@ -1,5 +1,6 @@
 """Counts the files below a data root that no split reads, and says why."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,8 @@ from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import Data, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.layout import names
+
+log = logging.getLogger(__name__)
 
 _LISTS = (".txt", ".csv", ".tsv")
 
@@ -30,14 +33,22 @@ def unused_files(data: Data, prepared: Prepared) -> dict[str, list[str]]:
         return {}
     root = _normal(root)
     suffixes, homes = {_suffix(path) for path in used}, {os.path.dirname(path) for path in used}
-    used |= {_normal(path) for path in _split_lists(data, root)}
-    reasons: dict[str, str] = {}
+    used |= {_normal(path) for path in [*_split_lists(data, root), *prepared.also_read]}
+    reasons = {_normal(path): reason for path, reason in prepared.skipped.items()}
     found = defaultdict(list)
     for path in _walk(root):
         if path not in used:
-            reason = _given_reason(path, root, reasons) or _general_reason(path, suffixes, homes)
-            found[reason].append(path.removeprefix(root).lstrip("/"))
+            reason = _reason_by_name(path, suffixes) or _given_reason(path, root, reasons)
+            reason = reason or ("that no split includes" if os.path.dirname(path) in homes else "in other folders")
+            found[reasons.get(path, reason)].append(files.printable(path.removeprefix(root).lstrip("/")))
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
+
+
+def log_unused(data: Data, prepared: Prepared) -> None:
+    """Warns of the files that `unused_files` finds, if there are any."""
+    if unused := unused_files(data, prepared):
+        count = sum(map(len, unused.values()))
+        log.warning("%s", "\n  ".join([f"Not used, of the files below data.root: {count:,}", *describe(unused)]))
 
 
 def describe(unused: Mapping[str, list[str]]) -> list[str]:
@@ -69,12 +80,12 @@ def _given_reason(path: str, root: str, reasons: Mapping[str, str]) -> str | Non
     return reasons.get(path)
 
 
-def _general_reason(path: str, suffixes: set[str], homes: set[str]) -> str:
+def _reason_by_name(path: str, suffixes: set[str]) -> str | None:
     if _suffix(path) in _LISTS and _names_a_split(folders.stem(path)):
         return "named after a split, but not read (see data.splits)"
     if _suffix(path) not in suffixes and not (folders.is_image(path) and any(map(folders.is_image, suffixes))):
         return "with a suffix that is not read"
-    return "that no split includes" if os.path.dirname(path) in homes else "in folders that no split includes"
+    return None
 
 
 def _names_a_split(stem: str) -> bool:

@@ -82,7 +82,8 @@ class Kitti(FolderData):
         if self.camera_view:
             self._check_view(splits[TRAIN], labels, camera, sources[TRAIN])
         extra = {} if camera == kitti_files.KITTI_CAMERA else {"camera": camera}
-        return Prepared(self.hold_out(sources), [self.label], extra)
+        read = [path for paths in lists.values() for path in paths]
+        return Prepared(self.hold_out(sources), [self.label], extra, also_read=read)
 
     def open(self, path: str, facts: Facts) -> Source:
         """Lists the frames of a root, a folder such as `testing/`, a folder of point files, or some of those files."""

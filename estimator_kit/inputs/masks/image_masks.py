@@ -120,7 +120,8 @@ class ImageMasks(FolderData):
         sources = {split: self._source(own, classes, order) for split, own in splits.items()} | sharded
         sources = self.hold_out(sources)
         self._require_two_classes(sources[TRAIN], labels)
-        return Prepared(sources, labels, {"run_order": order} if order else {})
+        extra = {"run_order": order} if order else {}
+        return Prepared(sources, labels, extra, layout.masks.skipped | layout.skipped, layout.lists)
 
     def open(self, path: str, facts: Facts) -> Source:
         if all(map(shards.is_shard, paths := folders.inputs_at(path))):

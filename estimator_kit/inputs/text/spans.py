@@ -73,7 +73,8 @@ class Spans(FolderData):
         texts = None if self.group_by else ["".join("".join(span.texts).split()) for span in spans[TRAIN]]
         train = sources[TRAIN]
         strata = [train.read(index)["label"] for index in range(len(train))] if self.stratify else None
-        return Prepared(self.hold_out(sources, texts, strata), names, {"columns": width})
+        also_read = list(filter(None, [self._labels_file()]))
+        return Prepared(self.hold_out(sources, texts, strata), names, {"columns": width}, also_read=also_read)
 
     def open(self, path: str, facts: Facts) -> Source:
         """Opens rows as in training, the same without their labels, or just the three text columns."""
@@ -143,8 +144,11 @@ class Spans(FolderData):
             for row in file.rows
         ]
 
+    def _labels_file(self) -> str | None:
+        return folders.child(self.folder(), self.labels or "labels.txt")
+
     def _labels(self, training: list[_Span] | None, is_needed: bool) -> list[str]:
-        if path := folders.child(self.folder(), self.labels or "labels.txt"):
+        if path := self._labels_file():
             return read_labels(path)
         if self.labels or is_needed or not training:
             raise UserError(f"data.labels: {os.path.join(self.folder(), self.labels or 'labels.txt')} does not exist.")
