@@ -149,24 +149,29 @@ class ResnetUnet(Model):
         return ThresholdSearch() if self.is_binary else None
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
-        """`id,rle_mask` for a `.csv`; else a folder of PNGs with the mask values of the training data."""
+        """Writes a run-length table for a `.csv`; else a folder of PNGs with the mask values of the training data."""
+        labels, order = self.facts.labels, self.facts.extra.get("run_order")
         if output.lower().endswith(".csv"):
-            if not self.is_binary:
+            if not (self.is_binary or order):
                 raise UserError(
-                    f"--output: a run-length table holds two classes, and this model has {len(self.facts.labels)}. "
-                    "Give a folder."
+                    f"--output: a run-length table holds two classes, and this model has {len(labels)}. Give a folder."
                 )
-            writers.write_table(
-                output, ({"id": example["id"], "rle_mask": run_length.encode(row["mask"])} for example, row in results)
+            rows = (
+                {"id": example["id"]}
+                | ({} if self.is_binary else {"class": labels[index]})
+                | {"rle_mask": run_length.encode(row["mask"] == index, order or "columns")}
+                for example, row in results
+                for index in range(1, max(2, len(labels)))
             )
+            writers.write_table(output, rows)
             return
         values = (
             data.values
             if isinstance(data, ImageMasks)
-            else MaskValues({label: [number] for number, label in enumerate(self.facts.labels)} or None)
+            else MaskValues({label: [index] for index, label in enumerate(labels)} or None)
         )
         for example, row in results:
-            files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"])))
+            files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"], labels)))
 
 
 def _coarse(mask: tf.Tensor, logits: tf.Tensor, stride: int) -> tf.Tensor:
