@@ -166,7 +166,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if as_json:
         print(json.dumps(_json_ready(result)))
     elif verb in _PRINTED and "output" not in options:
-        print(result)
+        print(str(result).encode(errors="backslashreplace").decode())  # a file name may not be UTF-8
     return 0
 
 

@@ -86,6 +86,10 @@ def writing(path: str) -> Iterator[None]:
     except tf.errors.OpError as error:
         require_known_scheme(path)
         raise StorageFailure(f"Cannot write to {path}: {reason(error)}.") from None
+    except UnicodeDecodeError as error:  # TensorFlow cannot word its error about a name that is not UTF-8
+        if printable(path) == path:
+            raise
+        raise StorageFailure(f"Cannot write to {os.fsdecode(error.object)}.") from None
 
 
 def require_known_scheme(path: str) -> None:
@@ -111,7 +115,7 @@ def is_local(path: str) -> bool:
 
 def printable(name: str) -> str:
     r"""Returns a name as valid text. Bytes of another encoding than UTF-8 become escapes, as in `caf\xe9`."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return re.sub("[\ud800-\udfff]", lambda found: f"\\x{ord(found[0]) & 255:02x}", name)
 
 
 def user_cache() -> str:
@@ -227,11 +231,11 @@ def scratch_beside(path: str) -> Iterator[str]:
 def replacing(path: str, mode: str = "wb") -> Iterator[Any]:
     """Opens a file for an atomic write: it is written under a temporary name, and renamed to `path` at the end."""
     with scratch_beside(path) as partial, writing(path):
-        gfile.makedirs(os.path.dirname(path))
-        with gfile.GFile(partial, mode) as file:
+        gfile.makedirs(os.fsencode(os.path.dirname(path)))
+        with gfile.GFile(os.fsencode(partial), mode) as file:
             file.write(b"")  # GFile makes no file before the first write
             yield file
-        gfile.rename(partial, path, overwrite=True)
+        gfile.rename(os.fsencode(partial), os.fsencode(path), overwrite=True)
 
 
 def write(path: str, content: bytes | str) -> None:
@@ -246,7 +250,7 @@ def write_json(path: str, value: Any) -> None:
 
 def make_folder(path: str) -> None:
     with writing(path):
-        gfile.makedirs(path)
+        gfile.makedirs(os.fsencode(path))
 
 
 def move(source: str, target: str, last: str = "") -> None:
@@ -254,7 +258,7 @@ def move(source: str, target: str, last: str = "") -> None:
     if not is_folder(source) or os.path.islink(source):
         make_folder(os.path.dirname(target))
         with writing(target):
-            gfile.rename(source, target, overwrite=True)
+            gfile.rename(os.fsencode(source), os.fsencode(target), overwrite=True)
         return
     for name in sorted(files_under(source), key=lambda name: name == last):
         move(os.path.join(source, name), os.path.join(target, name))
@@ -264,7 +268,8 @@ def move(source: str, target: str, last: str = "") -> None:
 def remove(path: str) -> None:
     """Removes a file or a folder, if it is still there."""
     with writing(path), contextlib.suppress(tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
-        gfile.rmtree(path) if gfile.isdir(path) else gfile.remove(path)
+        if not is_local(path) or os.path.lexists(path):
+            (gfile.rmtree if gfile.isdir(os.fsencode(path)) else gfile.remove)(os.fsencode(path))
 
 
 def remove_empty_folders(path: str) -> None:

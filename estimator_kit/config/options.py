@@ -34,13 +34,19 @@ def absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
+def _location(path: str) -> str:
+    if not path:  # pydantic's own check of length refuses a path that is not UTF-8
+        raise ValueError("should not be empty.")
+    return absolute(path)
+
+
 PositiveInt = Annotated[int, Field(gt=0)]
 NonNegativeInt = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
+Location = Annotated[str, Field(json_schema_extra={"minLength": 1}), AfterValidator(_location)]
 Strings = Annotated[list[str], BeforeValidator(as_list)]
 
 

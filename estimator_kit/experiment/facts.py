@@ -7,6 +7,7 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.experiment.config import Config
 from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.layout.names import composed
 from estimator_kit.inputs.loader import in_threads, transformed_specs
 from estimator_kit.inputs.pixel_format import PixelFormat
 from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float, spread
@@ -92,6 +93,7 @@ def _with_size(transforms: list[Transform], facts: Facts) -> list[Transform]:
 
 
 def _class_weights(given: dict[str, float], labels: list[str]) -> list[float] | None:
-    unknown = [f"There is no class '{name}'. {suggest(name, labels)}" for name in given if name not in labels]
+    weights, known = {composed(name): weight for name, weight in given.items()}, list(map(composed, labels))
+    unknown = [f"There is no class '{name}'. {suggest(name, labels)}" for name in weights if name not in known]
     raise_all("data.class_weights:", unknown)
-    return [given.get(label, 1.0) for label in labels] if given else None
+    return [weights.get(label, 1.0) for label in known] if given else None

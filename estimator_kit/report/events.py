@@ -41,8 +41,11 @@ class Events:
         """Writes one row of TensorBoard's HParams table."""
         from tensorboard.plugins.hparams import summary_v2  # needed only here
 
-        simple = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
-        self._writer.add_summary(summary_v2.hparams_pb(simple, trial_id=name).SerializeToString())
+        simple = {
+            key: value if isinstance(value, int | float) else files.printable(str(value))
+            for key, value in settings.items()
+        }
+        self._writer.add_summary(summary_v2.hparams_pb(simple, trial_id=files.printable(name)).SerializeToString())
 
     def flush(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # the events stay in memory for the next flush

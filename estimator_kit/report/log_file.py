@@ -41,7 +41,7 @@ class LogFile(logging.Handler):
             self._require_lock()
             count = len(self._unwritten)
             with files.gfile.GFile(self._path, "ab") as file:
-                file.write("".join(self._unwritten[:count]).encode(errors="replace"))
+                file.write(files.printable("".join(self._unwritten[:count])))
             del self._unwritten[:count]
 
     @contextlib.contextmanager

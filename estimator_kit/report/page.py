@@ -67,7 +67,7 @@ def write_page(run: RunDir, best: EvalRecord | None, monitor: Monitor, decays: S
     parts += ["<h2>Config</h2>", f"<pre>{escape(config)}</pre>"]
     parts.append(_table(["package", "version"], run.manifest()["versions"].items()))
     head = f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
-    files.write(run / "report.html", "\n".join([head, *parts, "</html>\n"]).encode(errors="replace"))
+    files.write(run / "report.html", files.printable("\n".join([head, *parts, "</html>\n"])))
 
 
 def _panels(run: RunDir, monitor: Monitor) -> dict[str, dict[str, charts.Curve]]:

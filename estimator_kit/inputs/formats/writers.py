@@ -53,6 +53,7 @@ def _cell(value: Any) -> str:
 
 def _as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the user's text as a formula."""
+    text = files.printable(text)
     harmless = text[:1] in "+-" and text[1:].replace("_", "").replace(".", "").isalnum()
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from estimator_kit import files
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.layout import names
@@ -142,7 +143,7 @@ def classes_of(annotations: Iterable[Annotation], values: MaskValues) -> tuple[l
         ignored = {_key(value) for value in values.void} | set(_RESERVED)
         kept = [each for each in places if _key(each.name) not in ignored and each.number not in ignored]
         ordered = sorted(kept, key=lambda each: (each.number is None, each.number or 0, each.name))
-        spellings = {_key(each.name): each.name for each in ordered}
+        spellings = {_key(each.name): files.printable(each.name) for each in ordered}
         labels = ["background", *(spellings.values() or ["foreground"])]
     meanings |= {_key(label): index for index, label in enumerate(labels)}
     meanings |= {_key(value): index for index, own in enumerate((values.classes or {}).values()) for value in own}
@@ -161,4 +162,4 @@ def classes_of(annotations: Iterable[Annotation], values: MaskValues) -> tuple[l
 
 
 def _key(value: str | int) -> str | int:
-    return names.folded(value) if isinstance(value, str) else value
+    return names.folded(files.printable(value)) if isinstance(value, str) else value
