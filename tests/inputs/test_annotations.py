@@ -172,6 +172,27 @@ def test_labelme_shapes(tmp_path, images, labels):
     )
 
 
+@pytest.mark.parametrize("pattern", ["{split}/{kind}", "{kind}/{split}"])
+def test_yolo_polygons(tmp_path, pattern):
+    outline = " ".join(map(str, (np.reshape(SQUARE, (4, 2)) / SIZE[::-1]).ravel()))
+    put(tmp_path / "data.yaml", "train: ../elsewhere\nnames: [dog, cat]")
+    for split in ("train", "val", "test"):
+        for name in "ab":
+            save(tmp_path / pattern.format(split=split, kind="images") / f"{name}.png", IMAGE)
+    for number, split in enumerate(["train", "val"]):
+        put(labels := tmp_path / pattern.format(split=split, kind="labels") / "a.txt", f"{number} {outline}\n")
+    names, masks = read(tmp_path)
+    assert names == ["background", "cat", "dog"]
+    assert {split: list(own.values()) for split, own in masks.items()} == {
+        "train": [block(2).tolist(), IMAGE.tolist()],
+        "validation": [block(1).tolist(), IMAGE.tolist()],
+    }
+    for text, message in [("0 .5 .5 .1 .1", "this is a box"), ("0 0 0 9e9 0 1 1", "is not YOLO's")]:
+        put(labels, text)
+        with pytest.raises(UserError, match=message):
+            read(tmp_path)
+
+
 RUNS = "26 3 38 3 50 3 62 3"
 
 

@@ -227,6 +227,8 @@ def test_what_is_ambiguous_is_refused_with_its_option(tmp_path):
     with pytest.raises(UserError, match="several places.*data.masks"):
         read(tmp_path / "b")
     assert read(tmp_path / "b", masks="labels") == expected
+    write(tmp_path / "d", "images/{n}_rgb.png", "masks/{n}_mask.png", train, ["images/{n}_nir.png"])
+    assert read(tmp_path / "d", image_suffix="_rgb") == expected
     write(tmp_path / "c", "{s}/images/{n}.png", "{s}/masks/{n}.png", {"train": "fit", "test": "check"})
     with pytest.raises(UserError, match="If they are splits"):
         read(tmp_path / "c")

@@ -30,6 +30,14 @@ class Matcher:
     """If given, only masks whose names end in one of these are taken, and all of them."""
     by_colour: bool = False
     """Prefers `X_color.png` to `X_labelIds.png`."""
+    image_suffix: str = ""
+    """Only images whose names end so are taken."""
+
+    def takes(self, image: str) -> bool:
+        """Whether an image's name has the `image_suffix`, with or without its extension."""
+        return any(
+            names.folded(each).endswith(names.folded(self.image_suffix)) for each in (image, folders.stem(image))
+        )
 
     def match(self, images: Names, masks: Names) -> dict[str, list[str]]:
         """Returns the mask files of each image that has any.
@@ -37,6 +45,7 @@ class Matcher:
         Names are compared in ever looser forms. A looser one is taken only if it pairs over twice as many images, so
         an image that lacks its mask does not get another's.
         """
+        images = {path: name for path, name in images.items() if self.takes(path)}
         best: dict[str, dict[str, list[str]]] = {}
         for image_keys, mask_keys in _forms(images, masks):
             if 2 * len(best) >= min(len(images), len(masks)):

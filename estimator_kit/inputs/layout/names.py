@@ -79,6 +79,12 @@ def is_split_name(path: str) -> bool:
     return os.path.basename(path).casefold() in _SPLIT_OF
 
 
+def lies_in_other_split(name: str, split: str | None) -> bool:
+    """Whether a folder of a relative path has the plain name of another split than `split`, if that is known."""
+    folders = name.replace("\\", "/").split("/")[:-1]
+    return bool(split) and any(is_split_name(each) and split_of(each) != split for each in folders)
+
+
 def by_split(paths: Iterable[str], mask_paths: Iterable[str] = ()) -> dict[str, list[str]]:
     """Picks the folders that stand for splits from among siblings.
 

@@ -23,12 +23,18 @@ def split_children(candidates: list[str], mask_folders: list[str] | None = None)
     }
 
 
-def split_folders_under(tree: Tree, folder: str, is_top: bool = True) -> dict[str, str]:
+def split_folders_under(tree: Tree, folder: str) -> dict[str, str]:
     """Returns the split of each folder of images that stands for one, at any depth: `train/cat` or `cat/train`.
 
     With no other split beside it, `train` may be a class of vehicle. It is then a split only at the top, and only if
     it is alone there or has subfolders.
     """
+    if folder not in tree.split_folders:
+        tree.split_folders[folder] = _split_folders(tree, folder, is_top=True)
+    return tree.split_folders[folder]
+
+
+def _split_folders(tree: Tree, folder: str, is_top: bool) -> dict[str, str]:
     children = tree.image_folders(folder)
     found = split_children(children)
     if list(found) == [TRAIN] and not (is_top and (len(children) == 1 or tree.image_folders(found[TRAIN][0]))):
@@ -36,7 +42,7 @@ def split_folders_under(tree: Tree, folder: str, is_top: bool = True) -> dict[st
     splits = {path: split for split, own in found.items() for path in own}
     for child in children if TRAIN not in found else ():
         if child not in splits:
-            splits |= split_folders_under(tree, child, is_top and len(children) == 1)
+            splits |= _split_folders(tree, child, is_top and len(children) == 1)
     return splits
 
 

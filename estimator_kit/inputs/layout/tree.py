@@ -14,6 +14,8 @@ class Tree:
         self._entries: dict[str, tuple[list[str], list[str]]] = {}
         self._by_name: dict[str, dict[str, str]] = {}
         self._holds: dict[str, bool] = {}
+        self.split_folders: dict[str, dict[str, str]] = {}
+        """The results of `splits.split_folders_under`."""
 
     def files(self, folder: str) -> list[str]:
         """Returns the paths of the visible files directly in a folder."""

@@ -69,7 +69,7 @@ class ImageMasks(FolderData):
     images: str = IMAGES
     """The folder of images, if it has none of the usual names."""
     masks: str = MASKS
-    """The folder of masks or LabelMe files, the COCO file or the run-length table, if it is not found by itself."""
+    """The folder of masks (or of LabelMe or YOLO files), the COCO file or the run-length table, if it is not found."""
     image_suffix: str | None = None
     """Takes only the images whose names end so, such as `_rgb`."""
     mask_suffix: Strings = []
@@ -120,8 +120,9 @@ class ImageMasks(FolderData):
         sources = {split: self._source(own, classes, order) for split, own in splits.items()} | sharded
         sources = self.hold_out(sources)
         self._require_two_classes(sources[TRAIN], labels)
+        also_read = layout.lists + layout.masks.descriptions
         extra = {"run_order": order} if order else {}
-        return Prepared(sources, labels, extra, layout.masks.skipped | layout.skipped, layout.lists)
+        return Prepared(sources, labels, extra, skipped=layout.masks.skipped | layout.skipped, also_read=also_read)
 
     def open(self, path: str, facts: Facts) -> Source:
         if all(map(shards.is_shard, paths := folders.inputs_at(path))):
@@ -143,10 +144,10 @@ class ImageMasks(FolderData):
         return self._source(by_id, classes, facts.extra.get("run_order") or self._run_order(list(by_id.values())))
 
     def _layout(self, root: str) -> Layout:
-        tree, matcher = Tree(), Matcher(self.mask_suffix, self.values.by_colour)
+        tree, matcher = Tree(), Matcher(self.mask_suffix, self.values.by_colour, self.image_suffix or "")
         columns = run_length.Columns(self.id_column, self.runs_column, self.class_column)
         masks = MaskFinder(tree, self.masks, matcher, columns)
-        return Layout(root, ImageFinder(tree, self.images), masks, self.image_suffix, self.missing_masks)
+        return Layout(root, ImageFinder(tree, self.images), masks, self.missing_masks)
 
     def _classes(self, pairs: list[Pair]) -> tuple[list[str], Classes]:
         """Returns the class names, and the class of each category of annotation files."""
@@ -228,7 +229,7 @@ class ImageMasks(FolderData):
         raster = read_raster(pair.image, page)
         alignment = self._alignment(raster, pair.image)
         if annotation := pair.annotation:
-            # LabelMe, which writes a file for each image, turns the image as a viewer does.
+            # LabelMe and YOLO, which have a file for each image, turn the image as a viewer does.
             is_shown = folders.stem(annotation.file) == folders.stem(pair.image)
             is_stored = alignment.drawn_on == "stored" or annotation.size == alignment.stored_size
             size = alignment.stored_size if is_stored and not is_shown else alignment.shown_size

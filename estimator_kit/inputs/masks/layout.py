@@ -44,7 +44,6 @@ class Layout:
     root: str
     images: ImageFinder
     masks: MaskFinder
-    image_suffix: str | None = None
     missing_masks: str | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason for each file or folder that is left out."""
@@ -179,12 +178,8 @@ class Layout:
 
     def _pairs(self, images: ImageSet, found: Found) -> list[Pair]:
         paths = [path for path in images.images if path not in found.not_images]
-        if self.image_suffix:
-            chosen = [
-                path for path in paths if any(each.endswith(self.image_suffix) for each in (path, folders.stem(path)))
-            ]
-            self.skipped |= dict.fromkeys(set(paths) - set(chosen), "without data.image_suffix")
-            paths = chosen
+        self.skipped |= {path: "without data.image_suffix" for path in paths if not self.masks.matcher.takes(path)}
+        paths = list(filter(self.masks.matcher.takes, paths))
         paired = {path for path in paths if path in found.masks or path in found.annotations}
         extra = companions(list(paired), [path for path in paths if path not in paired])
         self.skipped |= dict.fromkeys(extra, "named after an image that has a mask, but without one")

@@ -15,7 +15,7 @@ from estimator_kit.inputs.formats import tables
 from estimator_kit.inputs.layout import matching, names, splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageSet, same_for_each_split
 from estimator_kit.inputs.layout.tree import Tree
-from estimator_kit.inputs.masks import polygons, run_length
+from estimator_kit.inputs.masks import polygons, run_length, yolo
 from estimator_kit.inputs.masks.regions import Annotation, AnnotationFile
 
 MASKS = "masks"
@@ -46,16 +46,19 @@ class MaskFinder:
     """Tries each kind of mask in turn. `name` is their folder or file; the default stands for any usual one."""
 
     def __init__(self, tree: Tree, name: str, matcher: matching.Matcher, columns: run_length.Columns) -> None:
-        self._tree, self.name, self._matcher, self._columns = tree, name, matcher, columns
+        self._tree, self.name, self.matcher, self._columns = tree, name, matcher, columns
         self._kinds: list[Callable[[ImageSet], Found | None]] = [
             self._in_folders,
             self._in_labelme,
             self._in_files,
+            self._in_yolo,
             self._among_images,
         ]
         self._entries: dict[str, list[str]] = {}
         self.files: dict[str, AnnotationFile | None] = {}
         """The annotation files that were tried."""
+        self.descriptions: list[str] = []
+        """The files that gave the names of classes."""
         self.skipped: dict[str, str] = {}
         """Why files that look like masks, or folders of them, may go unused."""
 
@@ -93,17 +96,19 @@ class MaskFinder:
         if images.split and (within := splits.split_folders_under(self._tree, folder)):
             located = {path: splits.locate(path, folder, within) for path in paths}
             masks = {path: name for path, (split, name) in located.items() if split == images.split}
-            return self._matcher.match(own, masks)
+            return self.matcher.match(own, masks)
         whole = {path: splits.relative(path, images.folder) for path in own}
-        return self._matcher.match(whole, {path: splits.relative(path, folder) for path in paths})
+        masks = {path: splits.relative(path, folder) for path in paths}
+        other = {path for path, name in masks.items() if names.lies_in_other_split(name, images.split)}
+        return self.matcher.match(whole, {path: name for path, name in masks.items() if path not in other})
 
     def _among_images(self, images: ImageSet, is_sure: bool = True) -> Found | None:
         """Finds masks in the folder of images. Without a word for masks, most images (or all) must have one."""
         if is_sure and self.name != MASKS and not any(_same(path, images.folder) for path in self._sources(images)):
             return None
-        own, masks = self._matcher.separate(images.images)
-        matched = self._matcher.match(own, masks)
-        is_marked = self._matcher.suffixes or any(map(names.says_masks, masks))
+        own, masks = self.matcher.separate(images.images)
+        matched = self.matcher.match(own, masks)
+        is_marked = self.matcher.suffixes or any(map(names.says_masks, masks))
         if not matched or not (is_marked or (2 * len(matched) > len(own) and (is_sure or len(matched) == len(own)))):
             return None
         self.skipped |= dict.fromkeys(masks, _WITHOUT_IMAGE)
@@ -121,6 +126,19 @@ class MaskFinder:
         if self.name == MASKS:
             sources += filter(None, (self._tree.child(images.homes[0], name) for name in ("json", "jsons", "labelme")))
         return self._best(images, sources, in_folder) or (in_folder(images.folder) if self.name == MASKS else None)
+
+    def _in_yolo(self, images: ImageSet) -> Found | None:
+        def in_folder(folder: str) -> Found:
+            paths = [path for path in self._tree.files_under(folder) if path.lower().endswith(".txt")]
+            if not (matched := self._match(images, images.images, folder, paths)):
+                return Found(folder)
+            beside = (self._tree.child(home, name) for home in images.homes for name in yolo.DESCRIPTIONS)
+            self.descriptions += (described := list(filter(None, beside))[:1])
+            known = yolo.read_names(described[0]) if described else {}
+            annotations = {image: yolo.read(own[0], known) for image, own in matched.items()}
+            return Found(folder, annotations=annotations, unlisted="empty")
+
+        return self._best(images, [path for path in self._sources(images) if not _is_file(path)], in_folder)
 
     def _in_files(self, images: ImageSet) -> Found | None:
         def in_file(path: str) -> Found:

@@ -26,10 +26,15 @@ MAX_COORDINATE = 1_000_000
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_json(path: str) -> Any:
-    """Returns the content of an annotation file."""
+def require_readable_size(path: str) -> None:
+    """Refuses an annotation file that is above the limit."""
     if files.size(path) > MAX_FILE_BYTES:
         raise UserError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which is the limit. Cut it into parts.")
+
+
+def read_json(path: str) -> Any:
+    """Returns the content of an annotation file."""
+    require_readable_size(path)
     try:
         return files.read_json(path)
     except (RecursionError, ValueError):
@@ -65,8 +70,8 @@ def coco(path: str, content: Any) -> AnnotationFile:
             shape = each.get("segmentation") or []
             if isinstance(shape, dict):
                 draw = functools.partial(_draw_runs, shape["counts"], _size(*shape["size"]), place)
-            elif outlines := _polygons(shape if not shape or isinstance(shape[0], list) else [shape], place):
-                draw = functools.partial(_draw_polygons, outlines)
+            elif outlines := checked_polygons(shape if not shape or isinstance(shape[0], list) else [shape], place):
+                draw = functools.partial(draw_polygons, outlines)
             else:
                 skipped += 1
                 continue
@@ -86,8 +91,10 @@ def labelme(path: str) -> Annotation:
                 draw = functools.partial(
                     _draw_patch, base64.b64decode(shape["mask"]), _points(shape["points"], place)[0], place
                 )
-            elif kind not in _WITHOUT_AREA and (outlines := _polygons([_outline(kind, shape["points"], place)], place)):
-                draw = functools.partial(_draw_polygons, outlines)
+            elif kind not in _WITHOUT_AREA and (
+                outlines := checked_polygons([_outline(kind, shape["points"], place)], place)
+            ):
+                draw = functools.partial(draw_polygons, outlines)
             else:
                 skipped += 1
                 continue
@@ -142,8 +149,8 @@ def _points(values: Any, place: str) -> np.ndarray:
     return points
 
 
-def _polygons(outlines: list[Any], place: str) -> list[np.ndarray]:
-    """Returns those polygons of an object that have at least three points."""
+def checked_polygons(outlines: list[Any], place: str) -> list[np.ndarray]:
+    """Returns those polygons of an object that have at least three points. Refuses an object above the limits."""
 
     def require(count: float, limit: int, what: str) -> None:
         if count > limit:
@@ -158,7 +165,8 @@ def _polygons(outlines: list[Any], place: str) -> list[np.ndarray]:
     return polygons
 
 
-def _draw_polygons(polygons: list[np.ndarray], size: Size) -> np.ndarray:
+def draw_polygons(polygons: list[np.ndarray], size: Size) -> np.ndarray:
+    """Returns [height, width], which is 1 inside any of the `checked_polygons`."""
     from pycocotools import mask
 
     return _decoded(mask.merge(mask.frPyObjects([each.ravel().tolist() for each in polygons], *size)))

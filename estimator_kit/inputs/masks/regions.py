@@ -97,7 +97,7 @@ class AnnotationFile:
             fits = [
                 ((cut, folders.stem(each.name) != stem), each)
                 for cut, each in self._by_tail.get(tail, ())
-                if not _names_other_split(each.name, split)
+                if not names.lies_in_other_split(each.name, split)
             ]
             if fits:
                 (_, differs), best = _best(fits, f"{fits[0][1].file}: {path}", lambda each: each.name)
@@ -114,12 +114,6 @@ def _best(scored: Sequence[tuple[Score, T]], subject: str, describe: Callable[[T
             "List each image once, with its folder."
         )
     return first
-
-
-def _names_other_split(name: str, split: str | None) -> bool:
-    return bool(split) and any(
-        names.is_split_name(part) and names.split_of(part) != split for part in _parts(name)[:-1]
-    )
 
 
 def _parts(name: str) -> tuple[str, ...]:
