@@ -57,7 +57,7 @@ def test_imagenet_shards_are_counted_and_checked(tmp_path):
         with pytest.raises(UserError, match=f"00001-of-00002 is {message}"):
             prepare("Records", tmp_path)
     shard.unlink()
-    with pytest.raises(UserError, match="fellow shards"):
+    with pytest.raises(UserError, match="expected 2 shards, found 1"):
         prepare("Records", tmp_path)
 
 
