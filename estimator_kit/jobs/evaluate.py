@@ -11,6 +11,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.evaluation.watcher import Watcher
 from estimator_kit.experiment.experiment import Experiment, reopen
 from estimator_kit.inputs.base import Prepared
+from estimator_kit.inputs.formats.conversion import in_format
 from estimator_kit.inputs.layout.unused import describe, unused_files
 from estimator_kit.report import evaluations
 from estimator_kit.report.log_file import LogFile
@@ -70,7 +71,7 @@ def _add_split(experiment: Experiment, split: str, path: str) -> None:
         unused_files(data.model_copy(update={"root": path, "splits": None}), Prepared({split: source}))
     ):
         log.info("Files not used: %s", line)
-    experiment.datasets.extra_splits[split] = source
+    experiment.datasets.extra_splits[split] = in_format(source, facts.pixels.updated(data.pixels))
 
 
 def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool:
