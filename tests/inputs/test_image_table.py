@@ -128,3 +128,19 @@ def test_each_image_keeps_its_labels_wherever_it_lies(tmp_path_factory, folder, 
     data = table(write(tmp_path_factory.mktemp("table"), {"t.jsonl": "\n".join(lines)}, images)).prepare()
     found = read(data.splits["train"], "labels")
     assert [{data.labels[index] for index in np.flatnonzero(found[n])} for n in range(len(labels))] == labels
+
+
+def test_new_data_may_lack_the_column_of_a_class(tmp_path):
+    trained = table(write(tmp_path / "old", "file,a,b,c/ 0,1,0,0/ 1,0,1,0/ 2,0,0,1"))
+    prepared = trained.prepare()
+    new = write(tmp_path / "new", "file,c,b,split/ 0,1,0,test/ 1,0,1,test")
+    assert read(trained.open_labelled(str(new), Facts(labels=prepared.labels, extra=prepared.extra))) == {0: 2, 1: 1}
+
+
+def test_splits_may_name_the_folders_of_tables(tmp_path):
+    write(
+        tmp_path,
+        {"day/t.csv": "id,label/ 0,a/ 1,b", "night/t.csv": "id,label/ 0,b"},
+        ["day/0.png", "day/1.png", "night/0.png"],
+    )
+    assert read(table(tmp_path, splits={"train": "day", "night": "night"}).prepare().splits["night"]) == {2: 1}

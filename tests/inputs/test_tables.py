@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import estimator_kit as kit
 from estimator_kit.inputs.formats import tables, typed_tables
+from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.source import Facts
 from tests.support import examples
 
@@ -138,3 +139,8 @@ def test_spans_come_in_other_tables_too(tmp_path, suffix):
     assert list(source.ids) == ["n1", "n2"]
     assert values(source) == [[1, '"', "left", '" there'], [0, "We saw ", "a, b", ""]]
     assert values(spans(tmp_path).open(str(path), Facts()))[1] == [None, "We saw ", "a, b", ""]
+
+
+def test_a_list_of_ids_is_read_by_its_header(tmp_path):
+    (tmp_path / "train.csv").write_text("sep=;\nMy list\nfold;Image ID\n1;b.png\n")
+    assert listed(str(tmp_path / "train.csv"), {"1": "one", "b": "bee"}) == {"b": "bee"}

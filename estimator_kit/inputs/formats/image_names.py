@@ -94,7 +94,7 @@ class ImageFinder:
                     f"{row.place}: {row.cells[0]} lies outside {top}. Name the images from there, or set data.images."
                 )
         if lacking := [index for index, path in enumerate(paths) if not (start and _is_file(path))]:
-            found = _search(start or top, [rows[index] for index in lacking], split)
+            found = _search(start or top, [rows[index] for index in lacking], split, os.path.dirname(table))
             for index, path in zip(lacking, found, strict=True):
                 paths[index] = path
         return paths
@@ -104,8 +104,8 @@ def _is_file(path: str) -> bool:
     return files.exists(path) and (folders.is_image(path) or not files.is_folder(path))
 
 
-def _search(top: str, rows: Sequence[tables.Line], split: str) -> list[str]:
-    """Matches each name with the end of a path below `top`."""
+def _search(top: str, rows: Sequence[tables.Line], split: str, home: str) -> list[str]:
+    """Matches each name with the end of a path below `top`. `home` is the table's folder."""
     keys = [folded(_plain(row.cells[0].removeprefix(os.path.join(top, "")))) for row in rows]
     matches: dict[str, list[tuple[str, str]]] = {key: [] for key in keys}  # (folder before the name, path)
     for path in folders.images_under(top):
@@ -115,6 +115,7 @@ def _search(top: str, rows: Sequence[tables.Line], split: str) -> list[str]:
             for key in matches.keys() & {tail, os.path.splitext(tail)[0]}:
                 matches[key].append(("/".join(parts[1:cut]), path))
     preferences: list[Callable[[str], object]] = [
+        lambda folder: os.path.join(top, folder, "").startswith(os.path.join(home, "")),
         lambda folder: split_in(folder) == split,
         lambda folder: split_in(folder) != TEST,
         lambda folder: not folder or any(map(says_images, folder.split("/"))),

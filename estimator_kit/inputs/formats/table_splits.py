@@ -85,7 +85,7 @@ def row_splits(table: tables.Table, column: str | None, default: str) -> list[st
         if column or name == "split" or not set(splits).isdisjoint(_SPLITS.values()):
             if "" in splits:
                 raise UserError(f"{rows[splits.index('')].place}: the column '{table.names[index]}' names no split.")
-            return splits
+            return splits if column or len(set(splits)) > 1 else [default] * len(splits)
     return [default] * len(table.rows)
 
 

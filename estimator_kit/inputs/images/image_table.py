@@ -3,7 +3,7 @@
 import collections
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,8 @@ class ImageTable(FolderData):
 
     def prepare(self) -> Prepared:
         root = self.folder()
-        paths = self.split_files() if self.splits else self._tables(root)
+        named = self.split_files() if self.splits else {}
+        paths = {split: self._joined(own) for split, own in named.items()} or self._tables(root)
         table_splits.require_train(paths, root)
         columns, rows = self._read(root, paths, self.label_column)
         table_splits.require_train(rows, root)
@@ -91,13 +92,19 @@ class ImageTable(FolderData):
         root = path if files.is_folder(path) else os.path.dirname(path)
         paths = self._tables(root) if root == path else {table_splits.split_in(os.path.basename(path)) or TRAIN: [path]}
         targets = Targets(facts.extra["target"], facts.extra["columns"], facts.extra["separator"], facts.labels)
-        rows = [row for own in self._read(root, paths, targets.columns)[1].values() for row in own]
+        columns = self.label_column if len(self.label_column) == len(targets.columns) == 1 else targets.columns
+        rows = [row for own in self._read(root, paths, columns, targets.classes)[1].values() for row in own]
         return _source(_by_image(rows, targets), targets, root, [table for own in paths.values() for table in own])
 
     def _tables(self, root: str) -> dict[str, list[str]]:
         if not (found := table_splits.find_tables(root)):
             raise UserError(f"{root} has no table ({', '.join(tables.SUFFIXES)}). Name it under data.splits.")
         return found
+
+    def _joined(self, paths: list[str]) -> list[str]:
+        """Replaces each folder with the tables in it."""
+        found = (self._tables(path).values() if files.is_folder(path) else [[path]] for path in paths)
+        return [table for splits in found for own in splits for table in own]
 
     def _table(self, path: str) -> tables.Table:
         given = filter(None, [self.image_column, self.split_column, *self.label_column])
@@ -109,9 +116,12 @@ class ImageTable(FolderData):
         return image_names.ImageFinder(root, self.images if applies else None)
 
     def _read(
-        self, root: str, paths: Mapping[str, list[str]], columns: list[str]
+        self, root: str, paths: Mapping[str, list[str]], columns: list[str], classes: Sequence[str] = ()
     ) -> tuple[list[str], dict[str, _Rows]]:
-        """Returns the label columns, found in the first training table unless given, and the rows of each split."""
+        """Returns the label columns, found in the first training table unless given, and the rows of each split.
+
+        If the columns are the known `classes`, a table may lack some of them.
+        """
         found: dict[str, _Rows] = collections.defaultdict(list)
         for split in sorted(paths, key=lambda name: name != TRAIN):
             for path in paths[split]:
@@ -123,16 +133,29 @@ class ImageTable(FolderData):
                 if split == "test" and len(paths) > 1 and not table.present(columns):
                     log.info("%s has no labels, so it is left for predict.", path)
                     continue
+                if columns == classes and table.present(columns):
+                    absent = [name for name in columns if table.find(name) is None]
+                    table, image = _with_zeros(table, absent), image + len(absent)
                 rows = table.select([image, *(table.index(name, "data.label_column") for name in columns)])
                 splits = table_splits.row_splits(table, self.split_column, split)
                 for name in dict.fromkeys(splits):
                     own = [row for row, each in zip(rows, splits, strict=True) if each == name]
-                    if name == "test" and found and not any(any(row.cells[1:]) for row in own):
+                    if (
+                        name == "test"
+                        and (found or len(own) < len(rows))
+                        and not any(any(row.cells[1:]) for row in own)
+                    ):
                         log.info("%s: the test rows have no labels, so they are left for predict.", path)
                         continue
                     images = self._finder(root).paths(own, path, name)
                     found[name] += zip(images, (tables.Line(row.place, row.cells[1:]) for row in own), strict=True)
         return columns, dict(found)
+
+
+def _with_zeros(table: tables.Table, names: list[str]) -> tables.Table:
+    """Returns the table with columns of 0 before its own."""
+    rows = [tables.Line(row.place, ["0"] * len(names) + row.cells) for row in table.rows]
+    return tables.Table(tables.Line(table.header.place, names + table.header.cells), rows)
 
 
 def _by_image(rows: _Rows, targets: Targets) -> dict[str, np.ndarray]:
