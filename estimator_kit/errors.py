@@ -2,7 +2,11 @@
 
 import difflib
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class KitError(Exception):
@@ -17,6 +21,8 @@ class UserError(KitError):
     """A mistake in the config, the data or the command."""
 
     exit_status = 2
+    may_pass = False
+    """Whether a second attempt may succeed."""
 
 
 class Interrupted(KitError):
@@ -47,3 +53,19 @@ def raise_all(heading: str, problems: list[str]) -> None:
     """Raises a `UserError` that lists `problems` below `heading`. Does nothing if there are none."""
     if problems:
         raise UserError("\n  ".join([heading, *problems]))
+
+
+def map_all(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Returns `function` of each item. It goes on after a `UserError`, and then raises one that lists them all."""
+    results, problems = [], []
+    for item in items:
+        try:
+            results.append(function(item))
+        except UserError as error:
+            if error.may_pass:
+                raise
+            problems.append(error)
+    if len(problems) == 1:
+        raise problems[0]
+    raise_all(f"The data has {len(problems):,} faults:", list(map(str, problems)))
+    return results

@@ -39,6 +39,8 @@ class Missing(UserError):
 class StorageFailure(UserError):
     """A read or write failed for a reason that may be temporary, such as a timeout or a permission."""
 
+    may_pass = True
+
 
 class StorageDown(KitError):
     """A `StorageFailure` persisted through all retries."""

@@ -42,7 +42,7 @@ def survey(splits: Mapping[str, Source], labels: Sequence[str], check: Callable[
     found: dict[str, Any] = {"splits": {}, "duplicates": {"count": 0, "pairs": []}, "bad": []}
     seen: dict[bytes, tuple[str, int]] = {}
     for split, source in splits.items():
-        if twin := next((name for name in found["splits"] if splits[name] is source), None):
+        if twin := next((name for name in found["splits"] if splits[name].ids is source.ids), None):
             found["splits"][split] = found["splits"][twin]  # data.validate_on gives one split two names
             continue
 

@@ -19,6 +19,7 @@ from estimator_kit.experiment.experiment import Experiment, resolve
 from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs.base import Data, Prepared
 from estimator_kit.inputs.formats.images import encode_png
+from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.layout.unused import unused_files
 from estimator_kit.inputs.loader import checked
 from estimator_kit.inputs.source import Example
@@ -85,11 +86,21 @@ def _resolve_and_survey(config: Config, run: RunDir) -> tuple[Experiment, Inspec
     try:
         experiment = resolve(config, run)
     except UserError:  # perhaps one of its few samples is bad, and then others may be
-        _survey(config.data, config.data.prepare(), lambda example: None)
+        _survey(config.data, _listed(config.data), lambda example: None)
         raise
     datasets = experiment.datasets
     specs = datasets.facts.specs()
     return experiment, _survey(config.data, datasets.prepare(), lambda each: checked(datasets.encode(each), specs))
+
+
+def _listed(data: Data) -> Prepared:
+    """Lists the examples. If that fails, the error's result has that fault as its one bad entry."""
+    try:
+        return prepare_in_format(data)
+    except UserError as error:
+        bad = [{"split": None, "id": None, "error": str(error)}]
+        error.result = Inspection(data=survey({}, [], bool) | {"unused": {}, "bad": bad})
+        raise
 
 
 def _survey(data: Data, prepared: Prepared, check: Callable[[Example], Any]) -> Inspection:

@@ -8,7 +8,8 @@ from estimator_kit.report import terminal
 
 def describe(data: dict[str, Any]) -> str:
     """Returns tables of the splits' fields and class shares, and lines on duplicates and unused files."""
-    splits = data["splits"]
+    if not (splits := data["splits"]):
+        return "The examples could not be listed."
     counts = ", ".join(f"{each['examples']:,} in {split}" for split, each in splits.items())
     rows = [
         [split, name, _shape(field), field.get("min", ""), field.get("max", "")]

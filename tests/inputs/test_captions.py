@@ -141,3 +141,10 @@ def test_an_open_quote_in_a_csv_cannot_swallow_rows(tmp_path):
     (tmp_path / "captions.csv").write_text('image,caption\n0.png,"open\n1.png,12"\n')
     with pytest.raises(kit.UserError, match="captions.csv:2: an open quotation mark"):
         splits(tmp_path)
+
+
+def test_all_damaged_shards_are_named_at_once(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.tar").write_bytes(tar(members())[:700])
+    with pytest.raises(kit.UserError, match="(?s)a.tar is cut short.*b.tar is cut short"):
+        splits(tmp_path)

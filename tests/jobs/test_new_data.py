@@ -73,3 +73,20 @@ def test_every_data_class_opens_all_of_its_own_folder_with_labels(name):
         return sorted([(key, np.asarray(row[key]).tobytes()) for key in sorted(row) if key != "id"] for row in rows)
 
     assert contents(found) == contents(expected)
+
+
+def test_new_deep_images_are_scaled_by_the_runs_range(tmp_path):
+    for index in range(6):
+        pixels = np.random.RandomState(index).randint(0, 1024, (8, 8)).astype(np.uint16)
+        save(tmp_path / f"data/{'train' if index < 4 else 'val'}/{'ab'[index % 2]}/{index}.png", pixels)
+    settings = CLASSIFIER | {"data": {"class": "ImageFolders", "root": str(tmp_path / "data")}}
+    trained = kit.train(settings, tmp_path / "run")
+    assert kit.evaluate(tmp_path / "run", input=tmp_path / "data/val").metrics == pytest.approx(trained.metrics)
+
+
+def test_inspect_reports_data_that_cannot_be_listed(tmp_path):
+    (tmp_path / "labels.csv").write_text("image,label\n1.png,a\n2.png,b")
+    with pytest.raises(kit.UserError) as raised:
+        kit.inspect(config=CLASSIFIER | {"data": {"class": "ImageTable", "root": str(tmp_path)}})
+    (bad,) = raised.value.result["data"]["bad"]
+    assert "1.png" in bad["error"] and "2.png" in bad["error"]

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from estimator_kit import files
 from estimator_kit.compat import tf
 from estimator_kit.compat.records import read_records
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs.order import WINDOW_BLOCKS
 from estimator_kit.inputs.source import Example, Lazy, Source
 
@@ -34,7 +34,7 @@ def shard_source(paths: Sequence[str], decode: Callable[[Features, str], Example
         decode: Makes an example from a record's features and its location.
         block: How many neighbouring records are read together.
     """
-    counts, offsets = zip(*(_index(path, block) for path in paths), strict=True)
+    counts, offsets = zip(*map_all(lambda path: _index(path, block), paths), strict=True)
     if empty := [path for path, count in zip(paths, counts, strict=True) if not count]:
         if len(empty) == len(paths):
             raise UserError(f"There are no records in {listing(empty, 3)}.")

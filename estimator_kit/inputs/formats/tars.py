@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.source import Example, Source
 
@@ -37,12 +37,13 @@ def tar_source(paths: Sequence[str]) -> Source:
     An example holds the bytes of its `image` and its `caption`, and their `location` for messages.
     """
     ids: list[str] = []
-    parts = []
-    for shard, path in enumerate(paths):
-        samples = _samples(path)
-        ids += [f"{os.path.basename(path)}#{key}" for key in samples]
-        parts.append(np.array([(shard, *image, *text) for image, text in samples.values()], np.int64).reshape(-1, 5))
-    extents = np.concatenate(parts)
+
+    def index_shard(shard: int) -> np.ndarray:
+        samples = _samples(paths[shard])
+        ids.extend(f"{os.path.basename(paths[shard])}#{key}" for key in samples)
+        return np.array([(shard, *image, *text) for image, text in samples.values()], np.int64).reshape(-1, 5)
+
+    extents = np.concatenate(map_all(index_shard, range(len(paths))))
     if not ids:
         raise UserError(f"No sample in {listing(paths, 3)} has an image and a caption, such as 1.jpg and 1.txt.")
 

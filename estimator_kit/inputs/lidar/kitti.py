@@ -11,7 +11,7 @@ from pydantic import Field
 
 from estimator_kit import files
 from estimator_kit.config.options import NonNegativeInt
-from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.errors import UserError, listing, map_all, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
@@ -72,7 +72,7 @@ class Kitti(FolderData):
             for split, paths in lists.items()
         } or {TRAIN: frames}
         folders.require_disjoint(splits)
-        labels = {name: kitti_files.read_labels(frame.labels) for own in splits.values() for name, frame in own.items()}
+        labels = _labels_of({name: frame for own in splits.values() for name, frame in own.items()})
         names = {label.name for name in splits[TRAIN] for label in labels[name]} - {"dontcare"}
         if names and self.label.casefold() not in names:
             raise UserError(f"data.label: no training frame has a '{self.label}'. {suggest(self.label, names)}")
@@ -97,7 +97,7 @@ class Kitti(FolderData):
     def open_labelled(self, path: str, facts: Facts) -> Source:
         camera = facts.extra.get("camera", kitti_files.KITTI_CAMERA)
         frames = _frames_of(_scans_in(folders.require_folder(path, "--input")), camera)
-        labels = {name: kitti_files.read_labels(frame.labels) for name, frame in frames.items()}
+        labels = _labels_of(frames)
         return self._source(frames, labels, camera, self.point_values or facts.fields["points"].typical_shape[-1])
 
     def _source(self, by_id: dict[str, _Frame], labels: _Labels, camera: int, values: int) -> Source:
@@ -108,8 +108,9 @@ class Kitti(FolderData):
                     f"{frame.points} has no calibration, which tells what the camera sees and where boxes are. "
                     f"Add {frame.calibration}."
                 )
-        calibrations = [kitti_files.read_calibration(frame.calibration, camera) for frame in frames]
-        if empty := [frame.points for frame in frames if not point_files.count_points(frame.points, values)]:
+        calibrations = map_all(lambda frame: kitti_files.read_calibration(frame.calibration, camera), frames)
+        counts = map_all(lambda frame: point_files.count_points(frame.points, values), frames)
+        if empty := [frame.points for frame, count in zip(frames, counts, strict=True) if not count]:
             log.warning("These frames have no points: %s.", listing(empty, 3))
 
         def read(index: int) -> Example:
@@ -194,6 +195,10 @@ def _regions(points: np.ndarray) -> list[list[float]]:
     slices = points[:, 0] // _SLICE_METRES
     parts = (points[slices == each, :3] for each in np.unique(slices))
     return [[*(own.min(0) + own.max(0)) / 2, *np.ptp(own, axis=0) + 2 * _MARGIN_METRES, 0.0] for own in parts]
+
+
+def _labels_of(frames: dict[str, _Frame]) -> _Labels:
+    return dict(zip(frames, map_all(lambda frame: kitti_files.read_labels(frame.labels), frames.values()), strict=True))
 
 
 def _scans_in(root: str) -> list[str]:

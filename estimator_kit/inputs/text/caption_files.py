@@ -5,7 +5,7 @@ import os
 import re
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats import shards, table_splits, tables, tars
@@ -30,7 +30,8 @@ def find(root: str) -> dict[str, list[str]]:
     if TRAIN in found:
         return found
     if paths := shards_in(root):
-        return table_splits.by_split(paths, root)
+        found = table_splits.by_split(paths, root)
+        return found if len(found) > 1 else {TRAIN: paths}
     if found:
         return found
     if sidecars(root):
@@ -71,9 +72,14 @@ def sidecar_rows(folder: str) -> list[tables.Line]:
         raise UserError(f"{folder} holds no image with a .txt file of the same name.")
     if lacking := [path for path in folders.images_under(folder) if path not in found]:
         log.warning("%d images have no .txt file beside them, and are not used: %s.", len(lacking), listing(lacking, 3))
-    if large := [text for text in found.values() if files.size(text) > tars.MAX_TEXT_BYTES]:
-        raise UserError(f"A caption may have {tars.MAX_TEXT_BYTES:,} bytes at most. Shorten {listing(large)}.")
-    return [tables.Line(text, [image, " ".join(files.read_text(text).split())]) for image, text in found.items()]
+    captions = map_all(_read_caption, found.values())
+    return [tables.Line(text, [image, caption]) for (image, text), caption in zip(found.items(), captions, strict=True)]
+
+
+def _read_caption(path: str) -> str:
+    if files.size(path) > tars.MAX_TEXT_BYTES:
+        raise UserError(f"{path} has more than {tars.MAX_TEXT_BYTES:,} bytes, which is the limit for a caption.")
+    return " ".join(files.read_text(path).split())
 
 
 def coco_rows(path: str) -> list[tables.Line]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
@@ -116,9 +116,8 @@ class Captions(FolderData):
         for split, own in paths.items():
             for path in own:
                 for name, pair in self._read(path, root, split):
-                    if not pair.caption:
-                        raise UserError(f"{pair.location}: the caption is empty. Fill it in, or remove it.")
                     found[name].append(pair)
+        map_all(_require_caption, itertools.chain(*found.values()))
         turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         return {split: sorted(own, key=lambda pair: next(turns[pair.path])) for split, own in found.items()}
 
@@ -164,6 +163,11 @@ def _require_captions(root: str) -> dict[str, list[str]]:
             "and no .txt files beside its images. Name the files under data.splits."
         )
     return found
+
+
+def _require_caption(pair: _Pair) -> None:
+    if not pair.caption:
+        raise UserError(f"{pair.location}: the caption is empty. Fill it in, or remove it.")
 
 
 def _captions(row: tables.Line) -> list[str]:
