@@ -90,3 +90,16 @@ def test_inspect_reports_data_that_cannot_be_listed(tmp_path):
         kit.inspect(config=CLASSIFIER | {"data": {"class": "ImageTable", "root": str(tmp_path)}})
     (bad,) = raised.value.result["data"]["bad"]
     assert "1.png" in bad["error"] and "2.png" in bad["error"]
+
+
+def test_new_annotations_get_the_runs_class_indices(tmp_path):
+    save(tmp_path / "images/0.png", np.zeros((8, 8), np.uint8))
+    coco = {
+        "images": [{"id": 0, "file_name": "0.png", "height": 8, "width": 8}],
+        "categories": [{"id": 1, "name": "dog"}],
+        "annotations": [{"id": 0, "image_id": 0, "category_id": 1, "segmentation": [[0, 0, 4, 0, 4, 4, 0, 4]]}],
+    }
+    (tmp_path / "annotations.json").write_text(json.dumps(coco))
+    data = kit.Data.model_validate({"class": "ImageMasks", "root": "gone"})
+    (row,) = examples(data.open_labelled(str(tmp_path), Facts(labels=["background", "cat", "dog"])))
+    assert row["mask"][1, 1] == 2 and row["mask"][7, 7] == 0
