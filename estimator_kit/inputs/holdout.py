@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -91,12 +91,14 @@ class HoldoutData(Data):
 def _stack_groups(ids: Sequence[str]) -> list[str]:
     """Returns a hold-out group for each example. Neighbouring pages are nearly alike, so a stack stays together.
 
-    If the data is a single stack, the groups are runs of its pages.
+    A stack that is more than half of the data is cut into runs of pages instead.
     """
-    groups = list(map(file_id, ids))
-    if len(set(groups)) == 1 and groups[0] != ids[0]:
-        return [f"{group}#{index * _RUNS_OF_PAGES // len(ids)}" for index, group in enumerate(groups)]
-    return groups
+    stacks = list(map(file_id, ids))
+    largest, size = Counter(stacks).most_common(1)[0] if ids else ("", 0)
+    pages = [index for index, stack in enumerate(stacks) if stack == largest != ids[index]]
+    for page, index in enumerate(pages if 2 * size > len(ids) else ()):
+        stacks[index] += f"#{page * _RUNS_OF_PAGES // size}"
+    return stacks
 
 
 def held_out(groups: Sequence[str], low: float, high: float, seed: int, strata: Sequence[Any] | None) -> set[str]:

@@ -92,3 +92,11 @@ def test_a_mask_that_exif_could_misalign_needs_the_option(tmp_path, orientation,
 def test_a_mask_with_its_own_orientation_needs_no_option(tmp_path, orientation):
     write_turned(tmp_path, orientation, "stored", tag_mask=True)
     assert is_aligned(tmp_path)
+
+
+def test_a_signed_mask_may_have_a_negative_void(tmp_path):
+    write_stack(tmp_path / "images/a.tif", np.zeros((1, 3)))
+    (tmp_path / "masks").mkdir()
+    tifffile.imwrite(tmp_path / "masks/a.tif", np.array([[0, -9999, 1]], np.int16))
+    source = prepared("ImageMasks", tmp_path, holdout=0, void=-9999).splits["train"]
+    assert source.read(0)["mask"].ravel().tolist() == [0, -1, 1]

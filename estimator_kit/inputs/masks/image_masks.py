@@ -48,9 +48,9 @@ Classes = Mapping[regions.Category | None, int]
 
 def _mask_value(value: Any) -> Any:
     is_text = isinstance(value, str) and re.fullmatch(r"#[0-9a-fA-F]{6}|(?![#\d]).+|\d+\D.*", value)
-    if not is_text and not (type(value) is int and 0 <= value < 65536):
+    if not is_text and not (type(value) is int and -32768 <= value < 65536):
         raise ValueError(
-            f"{value!r} is neither a level from 0 to 65535 nor a colour such as '#ff8000', in quotes, "
+            f"{value!r} is neither a level from -32768 to 65535 nor a colour such as '#ff8000', in quotes, "
             "nor a category's name."
         )
     return value
@@ -97,6 +97,8 @@ class ImageMasks(FolderData):
         values = self.values.listed
         if self.classes is not None and (len(self.classes) < 2 or not all(self.classes.values())):
             return {"classes": "needs at least two classes, background first, each with a value."}
+        if any(isinstance(own[0], int) and own[0] < 0 for own in (self.classes or {}).values()):
+            return {"classes": "predicted masks hold each class's first value, so that cannot be negative."}
         if len(set(values)) < len(values):
             return {"classes": "gives one value to two classes, or to a class and 'void'."}
         return super().conflicts()
