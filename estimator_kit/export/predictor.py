@@ -82,7 +82,8 @@ class LoadedModel:
 
     def open(self, path: str) -> Source:
         """Lists the examples at a path, through the data class."""
-        source = self.data.open(path, self.model.facts)
+        with conversion.paging(self.pixels):
+            source = self.data.open(path, self.model.facts)
         if not len(source):
             raise UserError(f"--input: {path} holds no examples.")
         return source

@@ -43,7 +43,7 @@ class Data(Component):
     class_weights: dict[str, NonNegative] = {}
     """A weight by class name, for cross-entropy and focal losses."""
     pixels: Pixels | None = None
-    """For images: the `range` of deep values, the `bands` to use, and whether `alpha` is `opacity` or a `band`."""
+    """For images: the `range` of deep values, the `bands` to use, and what `alpha` and `pages` mean."""
 
     def prepare(self) -> Prepared:
         """Lists the examples. Reading them is left to each `Source`."""

@@ -16,6 +16,8 @@ class Pixels(Options):
     """The bands to use, in order and numbered from 0. By default all."""
     alpha: Literal["opacity", "band"] | None = None
     """What a band that a file calls alpha holds: opacity, or a measurement such as infrared."""
+    pages: Literal["examples", "bands"] | None = None
+    """What the pages of a TIFF are. By default examples, unless its metadata calls them channels."""
 
     def conflicts(self) -> dict[str, str]:
         if self.range and self.range[0] >= self.range[1]:

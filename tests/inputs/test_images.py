@@ -244,3 +244,12 @@ def test_a_run_that_saved_no_format_keeps_its_scale():
     source = in_format(source_of([as_tiff(grey), as_tiff(colour)]), PixelFormat(legacy=True))
     np.testing.assert_array_equal(source.read(0)["image"][..., 2], grey / np.float32(257), strict=True)
     np.testing.assert_array_equal(source.read(1)["image"], (colour >> 8).astype("u1"), strict=True)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "lzw"}, {"colormap": np.arange(768).reshape(3, -1) % 256 * 257}]
+)
+def test_a_stack_is_read_from_a_url(tmp_path, options):
+    tifffile.imwrite(tmp_path / "a.tif", values := noise(5, 20, 24), **options)
+    assert page_count(url := f"file://{tmp_path}/a.tif") == 5
+    np.testing.assert_array_equal(read_image(url, 3)[..., 0], values[3])

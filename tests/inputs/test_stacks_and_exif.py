@@ -4,6 +4,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import estimator_kit as kit
+from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.source import Facts
 from tests.support import examples
 
@@ -100,3 +101,13 @@ def test_a_signed_mask_may_have_a_negative_void(tmp_path):
     tifffile.imwrite(tmp_path / "masks/a.tif", np.array([[0, -9999, 1]], np.int16))
     source = prepared("ImageMasks", tmp_path, holdout=0, void=-9999).splits["train"]
     assert source.read(0)["mask"].ravel().tolist() == [0, -1, 1]
+
+
+def test_pages_may_be_bands(tmp_path):
+    write_volumes(tmp_path, 1)
+    write_stack(tmp_path / "masks/v0.tif", np.eye(20, 24))
+    options = {"class": "ImageMasks", "root": str(tmp_path), "holdout": 0}
+    with pytest.raises(kit.UserError, match="data.pixels.pages: bands"):
+        prepare_in_format(kit.Data.model_validate(options))
+    source = prepare_in_format(kit.Data.model_validate(options | {"pixels": {"pages": "bands"}})).splits["train"]
+    assert list(source.ids) == ["v0"] and source.read(0)["image"][0, 0].tolist() == list(range(6))

@@ -4,21 +4,24 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.formats.raster import Raster, orient
-from estimator_kit.inputs.pixel_format import PixelFormat
+from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
 from estimator_kit.inputs.source import Example, Source
 
+T = TypeVar("T")
 _FILL_MAGNITUDE = 1e30
 """Floats beyond this mark missing data, as -3.4e38 does in many GIS files."""
 _DEFAULT = PixelFormat()
 
 # The decoder finds the format here, so that no data class, a user's included, has to pass it along.
 _format: ContextVar[PixelFormat | None] = ContextVar("format", default=None)
+_pages_are_bands = ContextVar("pages_are_bands", default=False)
 _recorded: ContextVar[list[Raster] | None] = ContextVar("recorded", default=None)
 
 
@@ -33,26 +36,35 @@ def in_format(source: Source, pixels: PixelFormat) -> Source:
     """Returns the source, with every image that it decodes converted in this format."""
 
     def read(index: int) -> Example:
-        token = _format.set(pixels)
-        try:
+        with _setting(_format, pixels), paging(pixels):
             example = source.read(index)
-        finally:
-            _format.reset(token)
         origin = origin_of(example.get("image"))  # it was decoded earlier and kept
         return example | {"image": convert(*origin, pixels)} if origin else example
 
     return dataclasses.replace(source, read=read)
 
 
-@contextlib.contextmanager
-def recording() -> Iterator[list[Raster]]:
+def paging(pixels: Pixels | None) -> contextlib.AbstractContextManager[bool]:
+    """Applies the option `pages`, which matters already when examples are listed."""
+    return _setting(_pages_are_bands, pixels is not None and pixels.pages == "bands")
+
+
+def recording() -> contextlib.AbstractContextManager[list[Raster]]:
     """Gives a list that receives each raster that this thread converts to an image."""
-    rasters: list[Raster] = []
-    token = _recorded.set(rasters)
+    return _setting(_recorded, [])
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
+    token = variable.set(value)
     try:
-        yield rasters
+        yield value
     finally:
-        _recorded.reset(token)
+        variable.reset(token)
+
+
+def pages_are_bands() -> bool:
+    return _pages_are_bands.get()
 
 
 def is_legacy() -> bool:
@@ -100,7 +112,7 @@ def rescale(images: np.ndarray, source: PixelFormat, target: PixelFormat) -> np.
 def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
     """Returns the upright image, [height, width, channels] from 0 to 255: uint8, or float32 if it is deep."""
     if raster.palette is not None:
-        colours = _on_white(raster.palette[None, :, :3], raster.palette[None, :, 3])[0]
+        colours = _rgba_on_white(raster.palette[None])[0]
         image = _chosen_bands(colours.take(raster.values[..., 0], axis=0), name, pixels)
     else:
         if pixels.legacy and raster.values.dtype == np.uint16 and raster.values.shape[2] > 1:
@@ -108,7 +120,8 @@ def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
         values, opacity = split_bands(raster, name, pixels)
         image = scale(values, pixels, None if pixels.legacy else raster.no_data)
         if opacity is not None:
-            image = _on_white(image, opacity)
+            is_plain = not (raster.is_deep or pixels.bands)
+            image = _rgba_on_white(raster.values) if is_plain else _on_white(image, opacity)
     return np.ascontiguousarray(orient(_as_rgb(image) if image.shape[2] == 1 else image, raster.orientation))
 
 
@@ -162,10 +175,13 @@ def _chosen_bands(values: np.ndarray, name: str, pixels: PixelFormat) -> np.ndar
     return values[..., bands]
 
 
+def _rgba_on_white(values: np.ndarray) -> np.ndarray:
+    """Blends 8-bit grey or RGB values, whose last band is their opacity."""
+    picture = Image.fromarray(values).convert("RGBA")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB"))
+
+
 def _on_white(image: np.ndarray, opacity: np.ndarray) -> np.ndarray:
-    if image.dtype == opacity.dtype == np.uint8 and image.shape[2] in (1, 3):
-        picture = Image.fromarray(np.dstack([image, opacity])).convert("RGBA")
-        return np.asarray(Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB"))
     weight = opacity[..., None] / np.float32(np.iinfo(opacity.dtype).max)
     return (image * weight + 255 * (1 - weight)).astype(image.dtype)
 

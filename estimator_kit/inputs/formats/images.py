@@ -10,7 +10,7 @@ from PIL import Image
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.formats.conversion import to_image
+from estimator_kit.inputs.formats.conversion import pages_are_bands, to_image
 from estimator_kit.inputs.formats.decoders import bitmaps, tiff
 from estimator_kit.inputs.formats.raster import Raster
 from estimator_kit.inputs.source import Example, Source, page_id
@@ -62,14 +62,14 @@ def page_count(path: str) -> int:
     if not path.lower().endswith(tiff.SUFFIXES):
         return 1
     with files.reading(path), files.open_binary(path) as file:
-        return tiff.page_count(file, path) if file.read(4) in tiff.SIGNATURES else 1
+        return tiff.page_count(file, path, pages_are_bands()) if file.read(4) in tiff.SIGNATURES else 1
 
 
 def read_raster(path: str, page: int = 0) -> Raster:
     """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
     with files.reading(path), files.open_binary(path) as file:
         if (signature := file.read(4)) in tiff.SIGNATURES:
-            return tiff.decode(file, path, page)
+            return tiff.decode(file, path, page, pages_are_bands())
         content = signature + file.read()
     return decode_raster(content, path, page)
 
@@ -77,7 +77,7 @@ def read_raster(path: str, page: int = 0) -> Raster:
 def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
     """Decodes the bytes of a file, as `read_raster` does a file."""
     if content.startswith(tiff.SIGNATURES):
-        return tiff.decode(io.BytesIO(content), name, page)
+        return tiff.decode(io.BytesIO(content), name, page, pages_are_bands())
     if page:
         raise UserError(f"{name} has no page {page}: it is a single image.")
     return bitmaps.decode(content, name)

@@ -30,7 +30,8 @@ def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
     Returns:
         The prepared data, with that format as `pixels`.
     """
-    prepared = data.prepare()
+    with conversion.paging(data.pixels):
+        prepared = data.prepare()
     if prepared.pixels and prepared.pixels.updated(data.pixels) != prepared.pixels:
         raise UserError("data.pixels differs from what this data was converted with. Remove it, or convert again.")
     if known := saved or prepared.pixels:
@@ -51,7 +52,8 @@ def find_pixel_format(source: Source, given: Pixels | None) -> PixelFormat:
     Returns:
         The format. It has a range only if one was given, or the sample holds deep images.
     """
-    pixels, rasters = PixelFormat().updated(given), list(_sample(source))
+    with conversion.paging(given):
+        pixels, rasters = PixelFormat().updated(given), list(_sample(source))
     if given and given.plain() and not rasters:
         raise UserError("data.pixels cannot take effect: the data class decodes no image file. Remove the option.")
     if not pixels.alpha:

@@ -268,7 +268,7 @@ def _require_equal_pages(by_id: dict[str, Pair], source: Source) -> None:
                     read_raster(each)  # a damaged file counts one page, and this gives the true cause
                 raise UserError(
                     f"{pair.image} has {counts[name]} page(s), but its mask {path} has {count}. Each page is an "
-                    "example, and needs a page of the mask. If the pages are bands or classes, save them in one page."
+                    "example, and needs a page of the mask. If they are its bands, set data.pixels.pages: bands."
                 )
 
 

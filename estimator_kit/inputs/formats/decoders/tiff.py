@@ -51,10 +51,10 @@ class _Stack:
         return [self.directories[first + channel * self.stride] for channel in range(self.channels)]
 
 
-def page_count(file: Any, name: str) -> int:
+def page_count(file: Any, name: str, as_bands: bool) -> int:
     """Counts the images in an open TIFF file, without decoding any. A damaged file counts 1."""
     with contextlib.suppress(raster.Undecodable), _opened(file, name) as tiff:
-        count = len(_stack(tiff, name))
+        count = len(_stack(tiff, name, as_bands))
         file.seek(tiff.pages.next_page_offset)
         if int.from_bytes(file.read(tiff.tiff.offsetsize)):
             log.warning("%s is cut short or damaged after page %d. Any later pages are not used.", name, count)
@@ -62,10 +62,10 @@ def page_count(file: Any, name: str) -> int:
     return 1
 
 
-def decode(file: Any, name: str, page: int) -> Raster:
-    """Decodes one image of an open TIFF file, and reads only that part of the file."""
+def decode(file: Any, name: str, page: int, as_bands: bool) -> Raster:
+    """Decodes one image of an open TIFF file, and reads only that part. `as_bands` makes one image of all."""
     with _opened(file, name) as tiff:
-        stack = _stack(tiff, name)
+        stack = _stack(tiff, name, as_bands)
         if not 0 <= page < len(stack):
             raise UserError(f"{name} has no page {page}: its pages are numbered from 0 to {len(stack) - 1}.")
         parts = [tiff.pages[position] for position in stack.of_image(page)]
@@ -106,7 +106,7 @@ def _opened(file: Any, name: str) -> Iterator[Any]:
         raise raster.Undecodable(name, f"its TIFF data is damaged or unsupported ({error})") from None
 
 
-def _stack(tiff: Any, name: str) -> _Stack:
+def _stack(tiff: Any, name: str, as_bands: bool) -> _Stack:
     with contextlib.suppress(IndexError):
         tiff.pages[MAX_PAGES]
         raise UserError(f"{name} has more than {MAX_PAGES:,} pages, which is the limit. Split it into several files.")
@@ -125,8 +125,8 @@ def _stack(tiff: Any, name: str) -> _Stack:
         )
     if len(stack.directories) > 1:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # a bad description says nothing
-            return _described(stack, first)
-    return stack
+            stack = _described(stack, first)
+    return _Stack(stack.directories, len(stack.directories)) if as_bands and len(stack) > 1 else stack
 
 
 def _is_auxiliary(page: Any) -> bool:
