@@ -15,7 +15,7 @@ from estimator_kit.config.options import Location, NonNegativeInt, PositiveInt, 
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
-from estimator_kit.inputs.formats import shards
+from estimator_kit.inputs.formats import conversion, shards
 from estimator_kit.inputs.formats.images import decode_image, encode_png, images_at
 from estimator_kit.inputs.formats.labels import class_indices
 from estimator_kit.inputs.holdout import HoldoutData
@@ -50,10 +50,7 @@ class Records(HoldoutData):
             labels = [str(index + self.first_label) for index in range(count)]
         if TRAIN in paths:
             folders.require_disjoint(paths)
-        sources = {
-            split: shards.shard_source(own, functools.partial(self._decode, classes=len(labels)))
-            for split, own in paths.items()
-        }
+        sources = {split: self._source(own, classes=len(labels)) for split, own in paths.items()}
         splits = self.hold_out(sources) if TRAIN in sources else sources
         pixels = PixelFormat(**described["pixels"]) if "pixels" in described else None
         also_read = [os.path.join(self.root, DESCRIPTION)]
@@ -62,7 +59,7 @@ class Records(HoldoutData):
     def open(self, path: str, facts: Facts) -> Source:
         paths = folders.inputs_at(path)
         if records := [each for each in paths if _SHARD.fullmatch(os.path.basename(each))]:
-            return shards.shard_source(records, functools.partial(self._decode, classes=0))
+            return self._source(records, classes=0)
         if facts.fields.keys() - {"image", "mask", "label"} and (origin := _origin(facts.extra)):
             return origin.open(path, facts)
         return images_at(path, keep_suffix="mask" not in facts.fields)
@@ -74,7 +71,7 @@ class Records(HoldoutData):
                 return origin.open_labelled(path, facts)
             raise UserError(f"--input: {path} holds no TFRecords.")
         own = files.read_mapping(os.path.join(os.path.dirname(paths[0]), DESCRIPTION)).get("labels", facts.labels)
-        source = shards.shard_source(paths, functools.partial(self._decode, classes=len(own)))
+        source = self._source(paths, classes=len(own))
         if own == facts.labels:
             return source
         if "label" not in facts.fields:
@@ -112,7 +109,12 @@ class Records(HoldoutData):
         labels = (label for index in range(len(source)) for label in source.read(index)["labels"])
         return max((label - self.first_label + 1 for label in labels), default=0)
 
-    def _decode(self, features: shards.Features, where: str, classes: int) -> Example:
+    def _source(self, paths: list[str], classes: int) -> Source:
+        described = files.read_mapping(os.path.join(os.path.dirname(paths[0]), DESCRIPTION))
+        converted = PixelFormat(**described.get("pixels", {}))
+        return shards.shard_source(paths, functools.partial(self._decode, classes=classes, converted=converted))
+
+    def _decode(self, features: shards.Features, where: str, classes: int, converted: PixelFormat) -> Example:
         example: Example = {}
         for key, values in features.items():
             if key == _IMAGE:
@@ -128,6 +130,8 @@ class Records(HoldoutData):
                 example[key.removeprefix(_ARRAY)] = np.load(io.BytesIO(zlib.decompress(values[0])), allow_pickle=False)
             elif key.startswith(_TEXT):
                 example[key.removeprefix(_TEXT)] = values[0].decode(errors="replace")
+        if converted.range and _ARRAY + "image" in features:  # the run may have been trained on other records
+            example["image"] = conversion.rescale(example["image"], converted, conversion.current_format())
         return example
 
 

@@ -11,7 +11,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.evaluation.watcher import Watcher
 from estimator_kit.experiment.experiment import Experiment, reopen
 from estimator_kit.inputs.base import Prepared
-from estimator_kit.inputs.formats.conversion import in_format
+from estimator_kit.inputs.formats.conversion import in_format, paging
 from estimator_kit.inputs.layout.unused import describe, unused_files
 from estimator_kit.report import evaluations
 from estimator_kit.report.log_file import LogFile
@@ -65,13 +65,16 @@ def evaluate(
 def _add_split(experiment: Experiment, split: str, path: str) -> None:
     """Makes the labelled data at `path` a split of the experiment."""
     data, facts = experiment.config.data, experiment.model.facts
-    if not len(source := data.open_labelled(path, facts)):
+    pixels = facts.pixels.updated(data.pixels)
+    with paging(pixels):
+        source = data.open_labelled(path, facts)
+    if not len(source):
         raise UserError(f"--input: {path} holds no examples.")
     for line in describe(
         unused_files(data.model_copy(update={"root": path, "splits": None}), Prepared({split: source}))
     ):
         log.info("Files not used: %s", line)
-    experiment.datasets.extra_splits[split] = in_format(source, facts.pixels.updated(data.pixels))
+    experiment.datasets.extra_splits[split] = in_format(source, pixels)
 
 
 def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool:

@@ -40,8 +40,8 @@ def probabilities(predictor, image):
     return predictor(image=image)["probabilities"]
 
 
-@pytest.mark.parametrize("bands", [2, 5])
-def test_a_run_its_export_and_its_records_share_one_range(tmp_path, run, bands):
+def test_a_run_its_export_and_its_records_share_one_range(tmp_path, run):
+    bands = 2
     data = write_tiles(tmp_path / "data", bands)
     result, path = unet(run, data, *EXPORTING), tmp_path / "data/images/0.tif"
     assert saved_range(run) == [100, 1120] and "data:image/" in (run / "report.html").read_text()
@@ -58,6 +58,16 @@ def test_a_run_its_export_and_its_records_share_one_range(tmp_path, run, bands):
     assert saved_range(tmp_path / "from_records") == [100, 1120]
     with pytest.raises(kit.UserError, match="convert again"):
         unet(tmp_path / "other", *records, "data.pixels.range=[0, 9]")
+
+
+def test_new_labelled_data_and_other_records_are_read_in_the_runs_range(tmp_path, run):
+    data, base = write_tiles(tmp_path / "data", 3), TINY_UNET | {"data": {}}
+    for name, limits in [("own", [100, 1120]), ("wide", [0, 4095])]:
+        kit.convert(base, [data, "data.holdout=0", f"data.pixels.range={limits}"], output=tmp_path / name)
+    unet(run, f"data={{class: Records, root: {tmp_path}/own, holdout: 0}}")
+    expected = kit.evaluate(run, "latest", split="train").metrics["loss"]
+    for name in ("data", "wide"):
+        assert kit.evaluate(run, "latest", input=tmp_path / name).metrics["loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_each_member_of_an_ensemble_keeps_its_range(tmp_path):

@@ -67,9 +67,9 @@ def pages_are_bands() -> bool:
     return _pages_are_bands.get()
 
 
-def is_legacy() -> bool:
-    """Whether the data is being read for a run that saved no format."""
-    return (_format.get() or _DEFAULT).legacy
+def current_format() -> PixelFormat:
+    """Returns the format of the source that is being read, or the default."""
+    return _format.get() or _DEFAULT
 
 
 def origin_of(image: object) -> tuple[Raster, str] | None:

@@ -245,7 +245,7 @@ class ImageMasks(FolderData):
         return {"image": conversion.to_image(raster, pair.image), "mask": mask[..., None]}
 
     def _alignment(self, image: Raster, name: str) -> Alignment:
-        return Alignment(image, name, self.masks_drawn_on or ("shown" if conversion.is_legacy() else None))
+        return Alignment(image, name, self.masks_drawn_on or ("shown" if conversion.current_format().legacy else None))
 
     def _mask(self, raster: Raster, name: str, alignment: Alignment) -> np.ndarray:
         mask = orient(self.values.classify(raster, name), raster.orientation)
