@@ -133,6 +133,9 @@ def test_five_values_are_kept_and_a_scan_with_four_among_them_is_refused(root):
     street(0).tofile(root / "training/velodyne/000001.bin")
     with pytest.raises(kit.UserError, match="000001.bin seems to hold 4 values"):
         source.read(1)
+    street(0)[:-1].tofile(root / "training/velodyne/000001.bin")  # and now its size does not fit either
+    with pytest.raises(kit.UserError, match="000001.bin seems to hold 4 values"):
+        source.read(1)
 
 
 def test_another_camera_has_its_own_view(root):

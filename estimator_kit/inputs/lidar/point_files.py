@@ -23,6 +23,9 @@ def count_points(path: str, values: int) -> int:
     """Returns the number of points in a file with `values` to a point, from its size."""
     size = files.size(path)
     if size % (4 * values):
+        scores = _scores(files.read_bytes(path, 4 * _SAMPLED_VALUES))
+        if scores and size % (4 * _best(scores)) == 0:
+            raise _other_length(path, _best(scores), values)
         raise UserError(
             f"{path} is cut short: {size:,} bytes are no whole number of points of {values} float32 values. "
             "Replace it, or set data.point_values if a point has another number of values."
@@ -36,10 +39,7 @@ def read_points(path: str, values: int, check: bool = False) -> np.ndarray:
     """Returns the finite points, [points, values]. With `check`, refuses a file that plainly has other rows."""
     count, content = count_points(path, values), files.read_bytes(path)
     if check and (scores := _scores(content)) and scores.get(values, 1) < max(scores.values()) / 4:
-        raise UserError(
-            f"{path} seems to hold {_best(scores)} values to a point, but the training frames hold {values}. "
-            f"Save it with {values}, or set data.point_values: {values} if it has them."
-        )
+        raise _other_length(path, _best(scores), values)
     points = np.frombuffer(content, "<f4").reshape(count, values)
     return points[np.isfinite(points).all(1)]
 
@@ -60,6 +60,13 @@ def find_point_values(paths: Sequence[str]) -> int:
     if found != KITTI_VALUES:
         log.info("Points are read with %d values each. If they have another number, set data.point_values.", found)
     return found
+
+
+def _other_length(path: str, found: int, expected: int) -> UserError:
+    return UserError(
+        f"{path} seems to hold {found} values to a point, but the training frames hold {expected}. "
+        f"Save it with {expected}, or set data.point_values: {expected} if it has them."
+    )
 
 
 def _scores(content: bytes) -> dict[int, float]:
