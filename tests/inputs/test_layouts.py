@@ -80,6 +80,7 @@ WITH_SPLITS = {
     "deepglobe": ("{s}/{n}_sat.jpg", "{s}/{n}_mask.png"),
     "polyps": ("{s}Dataset/image/{n}.png", "{s}Dataset/masks/{n}.png", {"train": "Train", "test": "Test"}),
     "bowl": ("stage1_{s}/x{n}/images/x{n}.png", "stage1_{s}/x{n}/masks/abc.png"),
+    "loveda": ("{s}/area{n}/images_png/1.png", "{s}/area{n}/masks_png/1.png"),
     "cityscapes": (
         "leftImg8bit/{s}/bonn/bonn_{n}_leftImg8bit.png",
         "gtFine/{s}/bonn/bonn_{n}_gtFine_labelIds.png",
@@ -123,6 +124,7 @@ WITHOUT_SPLITS = {
     "busi": ("Dataset_BUSI_with_GT/benign/benign ({n}).png", "Dataset_BUSI_with_GT/benign/benign ({n})_mask.png"),
     "folder each": ("case{n}/image.png", "case{n}/mask.png"),
     "numbered folders": ("train_{n}/images/a.png", "train_{n}/masks/a.png"),
+    "image suffix in one folder": ("{n}_img.png", "{n}.png"),
     "twins": ("Imgs/{n}.jpg", "Imgs/{n}.png"),
     "unusual suffix": ("{n}.png", "{n}_vessels.png"),
     "accents": (unicodedata.normalize("NFD", "images/é{n}.png"), "masks/É{n}.png"),

@@ -106,7 +106,7 @@ class ImageFinder:
 
     def _parts(self, homes: tuple[str, ...], inner: list[str], split: str | None) -> list[ImageSet]:
         """Returns a set for each subfolder with its own folder of images: one example, or one part of the data."""
-        named = {path: images for path in self.tree.image_folders(homes[0]) if (images := self._named(path))}
+        named = {path: images for path in self.tree.image_folders(homes[0]) if (images := self._own_images(path))}
         sets = [
             self._set(images, (path,), split)
             for path, images in named.items()
@@ -125,6 +125,12 @@ class ImageFinder:
                 "under data.splits. If not, set data.splits: {train: '*'}."
             )
         return sets
+
+    def _own_images(self, folder: str) -> str | None:
+        """Returns the subfolder of images, if it has the given name or lies beside a folder of masks."""
+        inner, of_masks = self._children(folder)
+        is_pair = self.name == IMAGES and of_masks and len(inner) == 1 and names.says_images(inner[0])
+        return self._named(folder) or (inner[0] if is_pair else None)
 
     def _by_inner_split(
         self, folder: str, paths: list[str], homes: tuple[str, ...], split: str | None

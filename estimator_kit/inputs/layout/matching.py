@@ -63,7 +63,7 @@ class Matcher:
             counts = {path: _mask_words(name) for path, name in paths.items()}
             least = min(counts.values(), default=0)
             masks = {path for path, count in counts.items() if count > least}
-            masks = masks or _lossless_twins(stems) or set(extensions(stems, set(stems.values())))
+            masks = masks or _lossless_twins(stems) or _by_extended_names(stems)
         return {path: paths[path] for path in paths if path not in masks}, {
             path: paths[path] for path in paths if path in masks
         }
@@ -167,6 +167,13 @@ def _without_roles(name: str) -> str:
 
 def _mask_words(name: str) -> int:
     return sum(word in names.MASK_WORDS for word in names.words(folders.stem(name)))
+
+
+def _by_extended_names(stems: Mapping[str, str]) -> set[str]:
+    """Returns the files such as `7_vessels.png` beside a `7.png`; but beside `7_img.png`, it is `7.png`."""
+    longer = extensions(stems, set(stems.values()))
+    are_images = bool(longer) and all(map(names.says_images, longer.values()))
+    return {path for path in stems if (path in longer) != are_images}
 
 
 def _lossless_twins(stems: Mapping[str, str]) -> set[str]:

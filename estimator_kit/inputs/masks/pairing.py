@@ -176,6 +176,8 @@ class MaskFinder:
             by_split = same_for_each_split(self._tree, home, named) if named else {}
             paths = [by_split.get(images.split or TRAIN) if by_split else named]
             paths += [path for path in self._listing(home) if _suits(path, images)] if self.name == MASKS else []
+            if images.example and home != images.homes[0]:
+                paths = [path for path in paths if path and _is_file(path)]
             owner = self._tree.child(home, IMAGES)  # masks beside it are its own, unless they name a split
             is_foreign = home != images.homes[0] and owner and not _same(owner, images.folder)
             may_hold_images = self.name != MASKS and home == images.homes[0]
