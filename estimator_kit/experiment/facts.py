@@ -7,8 +7,8 @@ from estimator_kit.compat import tf
 from estimator_kit.errors import UserError, listing, raise_all, suggest
 from estimator_kit.experiment.config import Config
 from estimator_kit.inputs.base import TRAIN, Prepared
-from estimator_kit.inputs.layout.names import composed
 from estimator_kit.inputs.loader import in_threads, transformed_specs
+from estimator_kit.inputs.names import composed
 from estimator_kit.inputs.pixel_format import PixelFormat
 from estimator_kit.inputs.source import Facts, Field, Source, describe_fields, fingerprints, is_float, spread
 from estimator_kit.model_fns.base import with_facts

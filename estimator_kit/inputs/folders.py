@@ -11,7 +11,7 @@ from pathlib import PurePath
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs.base import TRAIN, VALIDATION
-from estimator_kit.inputs.layout.names import TEST, by_split, folded
+from estimator_kit.inputs.names import TEST, by_split, folded
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif"),

@@ -9,7 +9,7 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats import tables
 from estimator_kit.inputs.formats.table_splits import split_in
-from estimator_kit.inputs.layout.names import TEST, folded, says_images
+from estimator_kit.inputs.names import TEST, folded, says_images
 
 IMAGE_COLUMNS = (
     *("image", "file_name", "file_path", "image_path", "image_name", "image_file", "image_filename", "img_path"),

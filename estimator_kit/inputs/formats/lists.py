@@ -8,7 +8,7 @@ from typing import TypeVar
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.formats import tables
 from estimator_kit.inputs.formats.image_names import ID_COLUMNS, IMAGE_COLUMNS
-from estimator_kit.inputs.layout.names import folded
+from estimator_kit.inputs.names import folded
 
 T = TypeVar("T")
 _COLUMNS = (*ID_COLUMNS, *IMAGE_COLUMNS)

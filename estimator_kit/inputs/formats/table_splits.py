@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats import tables
-from estimator_kit.inputs.layout import names
 
 log = logging.getLogger(__name__)
 

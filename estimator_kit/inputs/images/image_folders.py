@@ -6,13 +6,13 @@ from collections.abc import Collection
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.inputs import folders, generated
+from estimator_kit.inputs import folders, generated, names
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.images import images_at, paged_source, read_image
-from estimator_kit.inputs.layout import names, splits
-from estimator_kit.inputs.layout.names import TEST
+from estimator_kit.inputs.layout import splits
 from estimator_kit.inputs.layout.tree import Tree
+from estimator_kit.inputs.names import TEST
 from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
 

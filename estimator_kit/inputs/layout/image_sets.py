@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.base import TRAIN
-from estimator_kit.inputs.layout import names, splits
+from estimator_kit.inputs.layout import splits
 from estimator_kit.inputs.layout.tree import Tree
 
 IMAGES = "images"

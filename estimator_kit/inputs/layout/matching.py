@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders
-from estimator_kit.inputs.layout import names
+from estimator_kit.inputs import folders, names
 
 Names = Mapping[str, str]
 """For each path, the name to match it by: a relative path with its extension."""

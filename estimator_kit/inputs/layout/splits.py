@@ -2,10 +2,10 @@
 
 import os
 
+from estimator_kit.inputs import names
 from estimator_kit.inputs.base import TRAIN, VALIDATION
-from estimator_kit.inputs.layout import names
-from estimator_kit.inputs.layout.names import TEST
 from estimator_kit.inputs.layout.tree import Tree
+from estimator_kit.inputs.names import TEST
 
 OUTSIDE = "outside the folders of the splits (see data.splits)"
 UNLABELLED_TEST = "in a test split without labels, which is left for predict"

@@ -4,7 +4,7 @@ import os
 
 from estimator_kit import files
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.layout.names import folded
+from estimator_kit.inputs.names import folded
 
 
 class Tree:

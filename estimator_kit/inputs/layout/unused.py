@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from estimator_kit import files
 from estimator_kit.errors import listing
-from estimator_kit.inputs import folders
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.base import Data, Prepared
-from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.layout import names
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +31,7 @@ def unused_files(data: Data, prepared: Prepared) -> dict[str, list[str]]:
         return {}
     root = _normal(root)
     suffixes, homes = {_suffix(path) for path in used}, {os.path.dirname(path) for path in used}
-    used |= {_normal(path) for path in [*_split_lists(data, root), *prepared.also_read]}
+    used |= {_normal(path) for path in prepared.also_read}
     reasons = {_normal(path): reason for path, reason in prepared.skipped.items()}
     found = defaultdict(list)
     for path in _walk(root):
@@ -54,12 +52,6 @@ def log_unused(data: Data, prepared: Prepared) -> None:
 def describe(unused: Mapping[str, list[str]]) -> list[str]:
     """Returns a line for each reason of `unused_files`, with its count and its first paths."""
     return [f"{len(paths):,} {reason}: {listing(paths, 2)}" for reason, paths in unused.items()]
-
-
-def _split_lists(data: Data, root: str) -> list[str]:
-    """Returns what `data.splits` names. A list of ids is read, although no example comes from it."""
-    splits = data.splits if isinstance(data, FolderData) else None
-    return [path for own in folders.named_splits(root, splits).values() for path in own]
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -14,9 +14,9 @@ from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.layout import splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder, ImageSet
-from estimator_kit.inputs.layout.names import TEST, split_of
 from estimator_kit.inputs.masks.pairing import MASKS, Found, MaskFinder, companions
 from estimator_kit.inputs.masks.regions import Annotation
+from estimator_kit.inputs.names import TEST, split_of
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Layout:
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason for each file or folder that is left out."""
     lists: list[str] = field(default_factory=list)
-    """The lists of ids that were found and read."""
+    """The lists of ids that were read."""
 
     def find_splits(self) -> dict[str, list[Pair]]:
         """Returns the examples of each split that folders, annotation files or lists name; else all as `train`."""
@@ -88,6 +88,7 @@ class Layout:
         pairs: list[Pair] = []
         for path in paths:
             if not files.is_folder(path):
+                self.lists.append(path)
                 pairs += listed(path, self._everything).values()
                 continue
             for each in self._require(self.images.find_in(path, self.root), path):

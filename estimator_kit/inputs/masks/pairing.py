@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, listing
-from estimator_kit.inputs import folders
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.base import TRAIN
 from estimator_kit.inputs.formats import tables
-from estimator_kit.inputs.layout import matching, names, splits
+from estimator_kit.inputs.layout import matching, splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageSet, same_for_each_split
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.masks import polygons, run_length, yolo

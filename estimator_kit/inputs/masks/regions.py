@@ -11,8 +11,7 @@ import numpy as np
 
 from estimator_kit import files
 from estimator_kit.errors import UserError, suggest
-from estimator_kit.inputs import folders
-from estimator_kit.inputs.layout import names
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.masks.values import VOID, MaskValues
 
 MAX_REGIONS = 20_000
