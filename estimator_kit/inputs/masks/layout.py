@@ -103,6 +103,8 @@ class Layout:
             own.masks or self.images.tree.child(each.homes[0], self.images.name) == each.folder for each, own in found
         )
         pairs = [pair for each, own in found for pair in self._pairs(each, own)] if is_data_set else []
+        if pairs and (others := len(self.images.tree.images_under(self.root)) - len(pairs)):
+            log.info("--input: %s files get no prediction, as they are masks or lie outside the images.", f"{others:,}")
         return {name: pair.image for name, pair in self.by_id(pairs).items()}
 
     def by_id(self, pairs: Iterable[Pair]) -> dict[str, Pair]:

@@ -63,19 +63,19 @@ def coco(path: str, content: Any) -> AnnotationFile:
             raise UserError(f"{path}: two entries of 'images' have the same id. Give each its own.")
     skipped = 0
     for index, each in enumerate(content["annotations"]):
-        with _explained(place := f"{path} (annotation {index})", "COCO"):
+        with _explained(location := f"{path} (annotation {index})", "COCO"):
             for key, known in (("image_id", images), ("category_id", categories)):
                 if each[key] not in known:
-                    raise UserError(f"{place}: the file lists nothing with the {key} {each[key]!r:.40}. Correct it.")
+                    raise UserError(f"{location}: the file lists nothing with the {key} {each[key]!r:.40}. Correct it.")
             shape = each.get("segmentation") or []
             if isinstance(shape, dict):
-                draw = functools.partial(_draw_runs, shape["counts"], _size(*shape["size"]), place)
-            elif outlines := checked_polygons(shape if not shape or isinstance(shape[0], list) else [shape], place):
+                draw = functools.partial(_draw_runs, shape["counts"], _size(*shape["size"]), location)
+            elif outlines := checked_polygons(shape if not shape or isinstance(shape[0], list) else [shape], location):
                 draw = functools.partial(draw_polygons, outlines)
             else:
                 skipped += 1
                 continue
-            images[each["image_id"]].add(Region(place, categories[each["category_id"]], draw))
+            images[each["image_id"]].add(Region(location, categories[each["category_id"]], draw))
     _warn_of_skipped(path, skipped)
     return AnnotationFile(images.values(), unlisted="skip")
 
@@ -86,31 +86,31 @@ def labelme(path: str) -> Annotation:
     with _explained(path, "LabelMe"):
         annotation = Annotation(path, "its image", size=_size(content.get("imageHeight"), content.get("imageWidth")))
         for index, shape in enumerate(content["shapes"]):
-            place, kind = f"{path} (shape {index})", shape.get("shape_type") or "polygon"
+            location, kind = f"{path} (shape {index})", shape.get("shape_type") or "polygon"
             if kind == "mask":
                 draw = functools.partial(
-                    _draw_patch, base64.b64decode(shape["mask"]), _points(shape["points"], place)[0], place
+                    _draw_patch, base64.b64decode(shape["mask"]), _points(shape["points"], location)[0], location
                 )
             elif kind not in _WITHOUT_AREA and (
-                outlines := checked_polygons([_outline(kind, shape["points"], place)], place)
+                outlines := checked_polygons([_outline(kind, shape["points"], location)], location)
             ):
                 draw = functools.partial(draw_polygons, outlines)
             else:
                 skipped += 1
                 continue
             label = str(shape["label"]).strip()
-            annotation.add(Region(place, Category(label, _number(label)), draw))
+            annotation.add(Region(location, Category(label, _number(label)), draw))
     _warn_of_skipped(path, skipped)
     return annotation
 
 
 @contextlib.contextmanager
-def _explained(place: str, form: str) -> Iterator[None]:
+def _explained(location: str, form: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         problem = f"it lacks the key {error}" if isinstance(error, KeyError) else f"{error!s:.100}"
-        raise UserError(f"{place} is not in {form}'s format: {problem}. Export it again.") from None
+        raise UserError(f"{location} is not in {form}'s format: {problem}. Export it again.") from None
 
 
 def _warn_of_skipped(path: str, count: int) -> None:
@@ -126,9 +126,9 @@ def _size(height: Any, width: Any) -> Size | None:
     return (int(height), int(width)) if height and width else None
 
 
-def _outline(kind: str, points: Any, place: str) -> np.ndarray:
+def _outline(kind: str, points: Any, location: str) -> np.ndarray:
     """Returns [points, 2]: the corners of a LabelMe shape."""
-    points = _points(points, place)
+    points = _points(points, location)
     if kind == "circle":
         centre, edge = points
         angles = np.linspace(0, 2 * np.pi, 360, endpoint=False)
@@ -137,27 +137,27 @@ def _outline(kind: str, points: Any, place: str) -> np.ndarray:
         (left, top), (right, bottom) = points
         return np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
     if kind not in ("polygon", "rectangle", "oriented_rectangle"):
-        raise UserError(f"{place}: the shape_type {kind!r:.40} is unknown. Draw it as a polygon.")
+        raise UserError(f"{location}: the shape_type {kind!r:.40} is unknown. Draw it as a polygon.")
     return points
 
 
-def _points(values: Any, place: str) -> np.ndarray:
+def _points(values: Any, location: str) -> np.ndarray:
     """Returns [points, 2] of x and y."""
     points = np.asarray(values, np.float64).reshape(-1, 2)
     if not (np.abs(points) <= MAX_COORDINATE).all():
-        raise UserError(f"{place}: a coordinate is no number within ±{MAX_COORDINATE:,}, which is the limit.")
+        raise UserError(f"{location}: a coordinate is no number within ±{MAX_COORDINATE:,}, which is the limit.")
     return points
 
 
-def checked_polygons(outlines: list[Any], place: str) -> list[np.ndarray]:
+def checked_polygons(outlines: list[Any], location: str) -> list[np.ndarray]:
     """Returns those polygons of an object that have at least three points. Refuses an object above the limits."""
 
     def require(count: float, limit: int, what: str) -> None:
         if count > limit:
-            raise UserError(f"{place}: the object has more than {limit:,} {what}, which is the limit. Simplify it.")
+            raise UserError(f"{location}: the object has more than {limit:,} {what}, which is the limit. Simplify it.")
 
     require(len(outlines), MAX_POLYGONS, "polygons")
-    polygons = [_points(each, place) for each in outlines]
+    polygons = [_points(each, location) for each in outlines]
     require(sum(map(len, polygons)), MAX_POINTS, "points")
     polygons = [each for each in polygons if len(each) > 2]
     length = sum(np.abs(each[1:] - each[:-1]).sum() + np.abs(each[0] - each[-1]).sum() for each in polygons)
@@ -172,14 +172,14 @@ def draw_polygons(polygons: list[np.ndarray], size: Size) -> np.ndarray:
     return _decoded(mask.merge(mask.frPyObjects([each.ravel().tolist() for each in polygons], *size)))
 
 
-def _draw_runs(counts: Any, stated: Size | None, place: str, size: Size) -> np.ndarray:
+def _draw_runs(counts: Any, stated: Size | None, location: str, size: Size) -> np.ndarray:
     from pycocotools import mask
 
     lengths = _unpacked(counts) if isinstance(counts, str) else counts
     are_lengths = isinstance(lengths, list) and all(type(each) is int and each >= 0 for each in lengths)
     if stated != size or not are_lengths or sum(lengths or ()) != size[0] * size[1]:
         raise UserError(
-            f"{place}: the run lengths do not add up to its image's {size[1]}x{size[0]} pixels, or 'size' is not "
+            f"{location}: the run lengths do not add up to its image's {size[1]}x{size[0]} pixels, or 'size' is not "
             f"[{size[0]}, {size[1]}]. Export it again."
         )
     return _decoded(mask.frPyObjects({"counts": lengths, "size": list(size)}, *size))
@@ -211,9 +211,9 @@ def _unpacked(text: str) -> list[int] | None:
     return None if bits else lengths
 
 
-def _draw_patch(content: bytes, corner: np.ndarray, place: str, size: Size) -> np.ndarray:
+def _draw_patch(content: bytes, corner: np.ndarray, location: str, size: Size) -> np.ndarray:
     """Places a small mask file with its top left corner at (x, y)."""
-    rows, columns = np.nonzero(MaskValues(threshold=0).decode(content, place))
+    rows, columns = np.nonzero(MaskValues(threshold=0).decode(content, location))
     rows, columns = rows + int(corner[1]), columns + int(corner[0])
     inside = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
     drawn = np.zeros(size, bool)

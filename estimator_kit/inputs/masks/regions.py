@@ -35,7 +35,7 @@ class Category:
 class Region:
     """One object."""
 
-    place: str
+    location: str
     """Where it is described, for messages."""
     category: Category | None
     """None if the file has only foreground."""
@@ -56,7 +56,7 @@ class Annotation:
     def add(self, region: Region) -> None:
         if len(self.regions) == MAX_REGIONS:
             raise UserError(
-                f"{region.place}: '{self.name}' has more than {MAX_REGIONS:,} objects, which is the limit. "
+                f"{region.location}: '{self.name}' has more than {MAX_REGIONS:,} objects, which is the limit. "
                 "Cut the image into parts."
             )
         self.regions.append(region)
@@ -128,13 +128,13 @@ def classes_of(annotations: Iterable[Annotation], values: MaskValues) -> tuple[l
     belongs to the class that lists its name, or else has its name, or else lists its number.
     """
     regions = itertools.chain.from_iterable(each.regions for each in annotations)
-    places = {region.category: region.place for region in regions if region.category}
+    locations = {region.category: region.location for region in regions if region.category}
     meanings = dict(_RESERVED)
     if values.classes:
         labels = list(values.classes)
     else:
         ignored = {_key(value) for value in values.void} | set(_RESERVED)
-        kept = [each for each in places if _key(each.name) not in ignored and each.number not in ignored]
+        kept = [each for each in locations if _key(each.name) not in ignored and each.number not in ignored]
         ordered = sorted(kept, key=lambda each: (each.number is None, each.number or 0, each.name))
         spellings = {_key(each.name): files.printable(each.name) for each in ordered}
         labels = ["background", *(spellings.values() or ["foreground"])]
@@ -142,12 +142,12 @@ def classes_of(annotations: Iterable[Annotation], values: MaskValues) -> tuple[l
     meanings |= {_key(value): index for index, own in enumerate((values.classes or {}).values()) for value in own}
     meanings |= {_key(value): VOID for value in values.void}
     classes: dict[Category | None, int] = {None: 1}
-    for category, place in places.items():
+    for category, location in locations.items():
         keys = [key for key in (_key(category.name), category.number) if key in meanings]
         if not keys:
             number = "" if category.number is None else f" (number {category.number})"
             raise UserError(
-                f"{place}: data.classes does not explain the category '{category.name}'{number}. "
+                f"{location}: data.classes does not explain the category '{category.name}'{number}. "
                 f"{suggest(category.name, labels)} List it under a class or data.void, or remove data.classes."
             )
         classes[category] = VOID if category.number in values.void else meanings[keys[0]]

@@ -31,15 +31,17 @@ def encode(mask: np.ndarray, order: Order = "columns") -> str:
     return " ".join(map(str, edges))
 
 
-def decode(text: str, size: tuple[int, ...], place: str) -> np.ndarray:
-    """Returns [height, width], true within runs that go down the columns. `place` says where the text is from."""
+def decode(text: str, size: tuple[int, ...], location: str) -> np.ndarray:
+    """Returns [height, width], true within runs that go down the columns. `location` says where the text is from."""
     words = text.split()
     if len(words) % 2 or not all(word.isdecimal() and len(word) < 20 for word in words):
-        raise UserError(f"{place}: '{text[:40]}' is not pairs of 'start length'. An empty mask is an empty cell.")
+        raise UserError(f"{location}: '{text[:40]}' is not pairs of 'start length'. An empty mask is an empty cell.")
     pixels = np.zeros(size[0] * size[1], bool)
     for start, length in zip(map(int, words[::2]), map(int, words[1::2]), strict=True):
         if start < 1 or start + length - 1 > pixels.size:
-            raise UserError(f"{place}: the run '{start} {length}' is outside pixels 1 to {pixels.size} of its image.")
+            raise UserError(
+                f"{location}: the run '{start} {length}' is outside pixels 1 to {pixels.size} of its image."
+            )
         pixels[start - 1 : start - 1 + length] = True
     return pixels.reshape(size, order="F")
 
@@ -85,7 +87,7 @@ class Columns:
             if text and labels == [""]:
                 raise UserError(f"{row.place}: the class is empty. Fill it in.")
             if text:
-                draw = functools.partial(decode, text, place=row.place)
+                draw = functools.partial(decode, text, location=row.place)
                 annotation.add(Region(row.place, _category(labels[0]) if labels else None, draw))
         lists_objects = all(len(row.cells) == 3 and row.cells[1] for row in rows)
         return AnnotationFile(found.values(), unlisted="empty" if lists_objects else "refuse")
