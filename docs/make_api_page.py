@@ -44,7 +44,7 @@ SECTIONS = {
         "inputs.base": ["Data", "Prepared"],
         "inputs.holdout": ["HoldoutData"],
         "inputs.source": ["Source"],
-        "inputs.formats.images": ["read_image", "decode_image"],
+        "inputs.formats.images": ["read_image", "decode_image", "page_count", "read_raster"],
         "transforms.base": ["Transform"],
     },
 }

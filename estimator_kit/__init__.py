@@ -39,7 +39,7 @@ _PUBLIC = {f"jobs.{verb}": [verb] for verb in _VERBS} | {
     "inputs.base": ["Data", "Prepared"],
     "inputs.holdout": ["HoldoutData"],
     "inputs.source": ["Source"],
-    "inputs.formats.images": ["read_image", "decode_image"],
+    "inputs.formats.images": ["read_image", "decode_image", "page_count", "read_raster"],
     "config.options": ["Location"],
     "transforms.base": ["Transform"],
 }

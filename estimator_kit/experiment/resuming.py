@@ -14,7 +14,7 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.estimator.probe import Probe, probe_changes
 from estimator_kit.experiment.config import Config
 from estimator_kit.experiment.experiment import Experiment, relocation_of, saved_settings
-from estimator_kit.inputs.source import Facts
+from estimator_kit.inputs.source import Facts, is_same
 from estimator_kit.run_dir import tensors
 from estimator_kit.training import resume
 
@@ -42,7 +42,7 @@ def check_resume(experiment: Experiment, probe: Probe | None, step: int) -> bool
     if changes.keys() & {"train_steps", "epochs"}:
         _explain_rate(experiment, step)
     now = experiment.model.facts.fingerprints
-    return bool(changes) or not all(each.startswith(saved.fingerprints.get(split, "-")) for split, each in now.items())
+    return bool(changes) or not all(is_same(each, saved.fingerprints.get(split)) for split, each in now.items())
 
 
 def _config_changes(experiment: Experiment) -> dict[str, str]:

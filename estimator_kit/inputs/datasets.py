@@ -8,9 +8,9 @@ from typing import Any
 from estimator_kit.compat import tf
 from estimator_kit.errors import KitError, UserError, listing, suggest
 from estimator_kit.inputs import pipeline, repair
-from estimator_kit.inputs.base import TRAIN, Prepared
+from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.loader import Arrays, Loader
-from estimator_kit.inputs.source import Example, Facts, Source, fingerprints, spread
+from estimator_kit.inputs.source import Example, Facts, Source, fingerprints, is_same, spread
 from estimator_kit.transforms.base import Chain, Tensors
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,13 @@ class Datasets:
     """The most examples that an evaluation scores."""
     read_ahead: pipeline.ReadAhead = field(default_factory=pipeline.ReadAhead)
     loaders: dict[tuple[str, str], Loader] = field(default_factory=dict)
+    extra_splits: dict[str, Source] = field(default_factory=dict)
+    """Splits that the data class does not list, such as that of `evaluate --input`."""
 
     def source(self, split: str) -> Source:
         """Returns a split's encoded examples."""
+        if split in self.extra_splits:
+            return self.extra_splits[split].map(self.encode)
         data = self.prepare()
         if split not in data.splits:
             raise UserError(f"The data has no split '{split}'. {suggest(split, self.facts.counts | data.splits)}")
@@ -96,8 +100,8 @@ class Datasets:
         splits, saved = self.prepare().splits, self.facts.fingerprints
         if split not in saved or split not in splits:
             return True
-        is_same = fingerprints({split: splits[split]})[split].startswith(saved[split])
-        return is_same or repair.is_repair(repair_file, splits, saved)
+        found = fingerprints({split: splits[split]})[split]
+        return is_same(found, saved[split]) or repair.is_repair(repair_file, splits, saved)
 
     def changes_since(self, saved: Facts, repair_file: str) -> list[str]:
         """Describes how the data differs from that of a run with the `saved` facts."""
@@ -110,8 +114,8 @@ class Datasets:
         changes = [
             f"data: the files of the split '{split}' have changed "
             f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
-            for split in saved.fingerprints | facts.fingerprints
-            if not facts.fingerprints.get(split, "-").startswith(saved.fingerprints.get(split, "-"))
+            for split in dict.fromkeys([*saved.fingerprints, VALIDATION])  # any other new split steers nothing
+            if not is_same(facts.fingerprints.get(split), saved.fingerprints.get(split))
         ]
         if changes and repair.is_repair(repair_file, self.prepare().splits, saved.fingerprints):
             log.info("The bad example that stopped the run has been repaired or removed.")

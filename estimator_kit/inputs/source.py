@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from estimator_kit import files
 from estimator_kit.compat import tf
+from estimator_kit.inputs.pixel_format import PixelFormat
 
 Example = dict[str, Any]
 """Arrays and numbers by name. Anything else, such as text, stays on the host."""
@@ -100,6 +102,8 @@ class Facts(BaseModel):
     """Whatever else a data class must remember."""
     studied: dict[str, Any] = {}
     """What the model's `study` found, such as a vocabulary."""
+    pixels: PixelFormat = PixelFormat(legacy=True)
+    """How image files become the network's input."""
 
     def specs(self) -> dict[str, tf.TensorSpec]:
         return {name: field.spec for name, field in self.fields.items()}
@@ -111,6 +115,16 @@ class Facts(BaseModel):
             return np.random.RandomState(seed).uniform(0, 255 if name == "image" else 2, shape)
 
         return {name: np.asarray(noise(name, each.typical_shape), each.dtype) for name, each in self.fields.items()}
+
+
+def page_id(name: str, page: int) -> str:
+    """Returns the id of one page of the stack whose id is `name`."""
+    return f"{name}#page{page:04}"
+
+
+def file_id(example_id: str) -> str:
+    """Returns an example's id without its page."""
+    return re.sub(r"#page\d+$", "", example_id)
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -143,8 +157,7 @@ def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
     """Hashes each split's ids, sample examples, file sizes and contents, but not paths or dates, so data may move.
 
     Up to 20,000 evenly spaced files are read, and of each its equal share of 1 GiB. A label table among many images
-    would hardly be read, so a hash of the tables alone follows. Runs of version 0.2 lack that part: compare with
-    `new.startswith(saved)`.
+    would hardly be read, so a hash of the tables alone follows. Compare fingerprints with `is_same`.
     """
     digests, by_files, tails = {}, defaultdict(list), dict[str, str]()
     for split, source in sources.items():
@@ -162,6 +175,11 @@ def fingerprints(sources: Mapping[str, Source]) -> dict[str, str]:
         checksums = [zlib.crc32(part) for part in _sampled_contents(tables)] if len(tables) < len(paths) else []
         tails |= dict.fromkeys(splits, f"{zlib.crc32(repr(checksums).encode()):08x}" if checksums else "")
     return {split: digest.hexdigest()[:32] + tails[split] for split, digest in digests.items()}
+
+
+def is_same(found: str | None, saved: str | None) -> bool:
+    """Whether a fingerprint matches a saved one, which may lack the hash of the tables. None is a missing split."""
+    return found == saved or bool(found and saved and found.startswith(saved))
 
 
 def _sampled_contents(paths: Sequence[str]) -> Iterator[bytes]:

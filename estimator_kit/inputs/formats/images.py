@@ -2,68 +2,125 @@
 
 import io
 import os
-import warnings
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.source import Source
-
-MAX_PIXELS = 160_000_000
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
-
-
-def open_picture(content: bytes, name: str) -> Image.Image:
-    """The decoded picture, turned as its EXIF data asks."""
-    too_large = UserError(f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Cut it into parts.")
-    try:
-        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise too_large
-        ImageOps.exif_transpose(picture, in_place=True)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError) as error:
-        reason = f"it is none of {', '.join(_FORMATS)}" if isinstance(error, UnidentifiedImageError) else error
-        raise UserError(f"Cannot decode {name}: {reason}. Replace or remove it.") from None
-    return picture
+from estimator_kit.inputs.formats.conversion import pages_are_bands, to_image
+from estimator_kit.inputs.formats.decoders import bitmaps, tiff
+from estimator_kit.inputs.formats.raster import Raster
+from estimator_kit.inputs.source import Example, Source, page_id
 
 
-def decode_image(content: bytes, name: str) -> np.ndarray:
-    """[height, width, 3] from 0 to 255: uint8, or float32 for a 16-bit file. Transparency shows white."""
-    picture = open_picture(content, name)
-    if picture.mode.startswith(("I", "F")):
-        values = np.asarray(picture)
-        if picture.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise UserError(f"{name} holds 32-bit values of unknown range. Save it with 8 or 16 bits.")
-        return np.repeat(values[..., None] / np.float32(257), 3, axis=-1).astype(np.float32)
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+def read_image(path: str, page: int = 0) -> np.ndarray:
+    """Reads an image file as a network's input.
+
+    The image is turned as its EXIF data asks, grey becomes RGB, and transparency shows white. Deep values (more than
+    8 bits, signed or float) are scaled by the data set's range if the call is made inside a `Source`'s `read`.
+    Elsewhere, integers are divided by 257 and floats are multiplied by 255, until the unchanged result is given to a
+    `Predictor` or returned as an example's `image`. For masks and other exact values, use `read_raster`.
+
+    Args:
+        path: A local path or a URL. The file may be PNG, JPEG, TIFF, AVIF, WebP, BMP, GIF or PPM.
+        page: The image to read from a TIFF stack, from 0. `page_count` gives their number.
+
+    Returns:
+        [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
+
+    Raises:
+        UserError: The file is missing, damaged or above a limit.
+    """
+    return to_image(read_raster(path, page), path)
 
 
-def read_image(path: str) -> np.ndarray:
-    return decode_image(files.read_bytes(path), path)
+def decode_image(content: bytes, name: str, page: int = 0) -> np.ndarray:
+    """Decodes the bytes of an image file, as `read_image` does a file.
+
+    Args:
+        content: The whole file.
+        name: What error messages call it.
+        page: The image to decode from a TIFF stack, from 0.
+
+    Returns:
+        [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
+
+    Raises:
+        UserError: The content is damaged or above a limit.
+    """
+    return to_image(decode_raster(content, name, page), name)
+
+
+def page_count(path: str) -> int:
+    """Counts the images in a TIFF stack, without its thumbnails and overviews.
+
+    A file that is not named as a TIFF counts 1 and is not opened. So does a damaged one: reading it gives the error.
+    """
+    if not path.lower().endswith(tiff.SUFFIXES):
+        return 1
+    with files.reading(path), files.open_binary(path) as file:
+        return tiff.page_count(file, path, pages_are_bands()) if file.read(4) in tiff.SIGNATURES else 1
+
+
+def read_raster(path: str, page: int = 0) -> Raster:
+    """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
+    with files.reading(path), files.open_binary(path) as file:
+        if (signature := file.read(4)) in tiff.SIGNATURES:
+            return tiff.decode(file, path, page, pages_are_bands())
+        content = signature + file.read()
+    return decode_raster(content, path, page)
+
+
+def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
+    """Decodes the bytes of a file, as `read_raster` does a file."""
+    if content.startswith(tiff.SIGNATURES):
+        return tiff.decode(io.BytesIO(content), name, page, pages_are_bands())
+    if page:
+        raise UserError(f"{name} has no page {page}: it is a single image.")
+    return bitmaps.decode(content, name)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
+    """Returns the PNG file of grey or RGB pixels."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
+def paged_source(
+    ids: Sequence[str],
+    paths: Sequence[str],
+    read: Callable[[int, int], Example],
+    all_files: Sequence[str],
+    only_images: bool = True,
+) -> Source:
+    """Returns a source with one example for each image file, or for each page of a stack: `ID#page0007`.
+
+    Args:
+        ids: The id of each image file.
+        paths: The image files.
+        read: Reads an example, given the position of its file in `paths` and its page.
+        all_files: Every file that the examples come from.
+        only_images: Whether each example's image is its file as it stands, which `convert` may then copy.
+    """
+    counts = list(map(page_count, paths))
+    pages = [(index, page) for index, count in enumerate(counts) for page in range(count)]
+    names = [page_id(ids[index], page) if counts[index] > 1 else ids[index] for index, page in pages]
+    originals = paths if only_images and len(pages) == len(paths) else []
+    return Source(names, lambda position: read(*pages[position]), all_files, originals=originals)
+
+
 def image_source(paths: dict[str, str]) -> Source:
-    """Images without labels, from paths by id."""
+    """Returns images without labels, from paths by id."""
     listed = list(paths.values())
-    return Source(list(paths), lambda number: {"image": read_image(listed[number])}, listed)
+    return paged_source(list(paths), listed, lambda index, page: {"image": read_image(listed[index], page)}, listed)
 
 
 def images_at(path: str, keep_suffix: bool = False) -> Source:
-    """One image, or all below a folder. An id is the path from there."""
+    """Returns one image, or all below a folder. An id is the path from there."""
     is_folder = files.is_folder(path)
     paths = folders.images_under(path) if is_folder else folders.expand("", [path], "--input")
     if not paths:

@@ -65,6 +65,7 @@ def _cell(value: Any) -> str:
 
 def _escape_formula(text: str) -> str:
     """Prefixes an apostrophe to text that a spreadsheet would run as a formula: `=A1`, but not `-1.5`."""
+    text = files.printable(text)
     harmless = text[:1] in "+-" and text[1:].replace("_", "").replace(".", "").isalnum()
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) and not harmless else text
 

@@ -79,7 +79,7 @@ class ResnetUnet(Model):
         return len(self.facts.labels) <= 2
 
     def network(self, scope: Scope, inputs: Tensors) -> Tensors:
-        """Maps `image`, [batch, height, width, 3] of any size, to `logits`, [batch, height, width, 1 or classes]."""
+        """Maps `image`, [batch, height, width, channels], to `logits`, [batch, height, width, 1 or classes]."""
         return self._segment(scope, inputs["image"]) if scope.run.training else self._infer(scope, inputs)
 
     def _segment(self, scope: Scope, images: tf.Tensor) -> Tensors:
@@ -152,20 +152,26 @@ class ResnetUnet(Model):
         return ThresholdSearch() if self.is_binary else None
 
     def write(self, output: str, results: Iterable[tuple[Example, Row]], data: Data) -> None:
-        """Writes an `id,rle_mask` table to a `.csv`, or else a folder of PNGs with the training masks' values."""
+        """Writes a run-length table for a `.csv`; else a folder of PNGs with the mask values of the training data."""
+        labels, order = self.facts.labels, self.facts.extra.get("run_order")
         if output.lower().endswith(".csv"):
-            if not self.is_binary:
+            if not (self.is_binary or order):
                 raise UserError(
-                    f"--output: a run-length table holds two classes, and this model has {len(self.facts.labels)}. "
-                    "Give a folder."
+                    f"--output: a run-length table holds two classes, and this model has {len(labels)}. Give a folder."
                 )
-            rows = ({"id": example["id"], "rle_mask": run_length.encode(row["mask"])} for example, row in results)
+            rows = (
+                {"id": example["id"]}
+                | ({} if self.is_binary else {"class": labels[index]})
+                | {"rle_mask": run_length.encode(row["mask"] == index, order or "columns")}
+                for example, row in results
+                for index in range(1, max(2, len(labels)))
+            )
             writers.write_table(output, rows)
             return
-        class_indices: dict[str, Any] = {label: [index] for index, label in enumerate(self.facts.labels)}
+        class_indices: dict[str, Any] = {label: [index] for index, label in enumerate(labels)}
         values = data.values if isinstance(data, ImageMasks) else MaskValues(class_indices or None)
         for example, row in results:
-            files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"])))
+            files.write(os.path.join(output, f"{example['id']}.png"), encode_png(values.encode(row["mask"], labels)))
 
 
 def _downsample_mask(mask: tf.Tensor, logits: tf.Tensor, stride: int) -> tf.Tensor:
