@@ -39,8 +39,8 @@ def describe(path, overrides, kind):
     """A config's job for the peers: the same files, split and settings."""
     from huggingface_hub import hf_hub_download
 
+    from estimator_kit.experiment.config import load_config
     from estimator_kit.experiment.experiment import resolve
-    from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
 
     experiment = resolve(config := load_config(path, overrides), RunDir("ram://unused"))

@@ -14,8 +14,8 @@ from estimator_kit import build  # noqa: F401  (loads TensorFlow with the kit's 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.estimator.train_step import TrainStep
 from estimator_kit.evaluation.inference import Inference
+from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.experiment.trainer import Trainer
 from estimator_kit.inputs.pipeline import SEED
 from estimator_kit.model_fns.base import forward, loss_terms

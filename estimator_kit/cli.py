@@ -186,8 +186,8 @@ def _import_user_code(options: dict[str, Any], settings: dict[str, Any]) -> None
     """Imports the code that a command names, which parses its flags. Raises if any argument is left over."""
     from estimator_kit.config import importing, user_flags
     from estimator_kit.config.options import as_list
+    from estimator_kit.experiment.config import load_config
     from estimator_kit.experiment.experiment import saved_settings
-    from estimator_kit.experiment.loading import load_config
     from estimator_kit.run_dir.directory import RunDir
 
     problem = ""

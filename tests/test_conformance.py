@@ -11,8 +11,8 @@ from estimator_kit import registry
 from estimator_kit.compat import tf, tf1
 from estimator_kit.config.reading import read_layers
 from estimator_kit.estimator.train_step import TrainStep
+from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.jobs.conformance import Suite
 from estimator_kit.networks import layers
 from estimator_kit.networks.replicas import Replicas

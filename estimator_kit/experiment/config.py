@@ -1,14 +1,15 @@
-"""The top level of a config. Each section is defined beside the code that it controls."""
+"""The top level of a config, and how it is loaded. Each section is defined beside the code that it controls."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from estimator_kit.config import importing
 from estimator_kit.config.options import NonNegativeInt, Options, Positive, PositiveInt, as_list
-from estimator_kit.errors import listing
+from estimator_kit.config.reading import ConfigSource, Overrides, read_layers
+from estimator_kit.errors import UserError, listing, raise_all
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.network_backend import NetworkBackend
 from estimator_kit.estimator.own_functions import FunctionBackend, InputFn, ModelFn
@@ -100,3 +101,23 @@ class Config(Options):
 def backend_class(model: Model, data: Data) -> type[Backend]:
     """Chooses between the kit's own train step and a user's Estimator functions."""
     return FunctionBackend if isinstance(model, ModelFn) or isinstance(data, InputFn) else NetworkBackend
+
+
+def load_config(source: ConfigSource, overrides: Overrides = (), name: str = "config") -> Config:
+    """Reads and checks a config. `name` is what messages call a source that is a mapping."""
+    settings, problems = read_layers(source, overrides, name)
+    for name in as_list(settings.get("imports") or []):
+        try:
+            importing.import_module(str(name))
+        except UserError as error:
+            problems.append(f"{settings.origin_of(('imports',))}: imports: {error}")
+    try:
+        config = Config.model_validate(settings)
+    except ValidationError as error:
+        for details in error.errors():
+            key = ".".join(str(part) for part in details["loc"] if part != "[key]")
+            problems.append(f"{settings.origin_of(details['loc'])}: {key}: {details['msg']}")
+    raise_all(
+        f"The config has {len(problems)} mistakes:" if len(problems) > 1 else "The config has a mistake:", problems
+    )
+    return config

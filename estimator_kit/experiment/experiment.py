@@ -11,16 +11,15 @@ from typing import Any
 import estimator_kit
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.config import importing, paths
+from estimator_kit.config import importing, paths, yaml_text
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.probe import Probe, code_digest, probe_changes
 from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.evaluation.monitors import find_monitors
-from estimator_kit.experiment.config import Config, backend_class
+from estimator_kit.experiment.config import Config, backend_class, load_config
 from estimator_kit.experiment.facts import find_chain, find_facts
-from estimator_kit.experiment.loading import config_text, load_config
 from estimator_kit.export.saved_model import publish
 from estimator_kit.inputs import repair
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
@@ -117,7 +116,7 @@ class Experiment:
             "monitor": dataclasses.asdict(self.rules.monitors.best),
             "facts": self.model.facts.model_dump(),
         }
-        self.run.describe(config_text(self.config), manifest)
+        self.run.describe(yaml_text.dump(self.config.plain(brief=True)), manifest)
 
     @contextlib.contextmanager
     def accepting_repairs(self) -> Iterator[None]:

@@ -11,9 +11,8 @@ from estimator_kit.config import importing, paths
 from estimator_kit.config.options import absolute, as_list
 from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.errors import UserError, listing
-from estimator_kit.experiment.config import Config
+from estimator_kit.experiment.config import Config, load_config
 from estimator_kit.experiment.experiment import reopen
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.export.predictor import LoadedModel
 from estimator_kit.inputs.source import Facts
 from estimator_kit.metrics.base import Row

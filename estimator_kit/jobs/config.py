@@ -4,7 +4,7 @@ from typing import Any
 
 from estimator_kit.config import yaml_text
 from estimator_kit.config.reading import ConfigSource, Overrides
-from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.config import load_config
 
 
 class Resolved(dict[str, Any]):

@@ -13,7 +13,7 @@ from estimator_kit.config import yaml_text
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.config import load_config
 from estimator_kit.inputs import records
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.loader import in_threads

@@ -12,7 +12,7 @@ import estimator_kit
 from estimator_kit import files
 from estimator_kit.config.options import absolute, given_only
 from estimator_kit.errors import UserError, listing, suggest
-from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.config import load_config
 from estimator_kit.run_dir.directory import Folder
 
 log = logging.getLogger(__name__)

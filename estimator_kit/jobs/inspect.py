@@ -13,8 +13,8 @@ from estimator_kit.compat import tf
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import Experiment, resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.metrics import drawing
 from estimator_kit.pretrained.sources import open_weights

@@ -10,8 +10,8 @@ from typing import Any
 from estimator_kit.config import user_flags
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.jobs.train import run_dir
 from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report.terminal import console

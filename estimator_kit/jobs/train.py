@@ -9,9 +9,8 @@ from typing import Any
 
 from estimator_kit.compat import tf1
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
-from estimator_kit.experiment.config import Config
+from estimator_kit.experiment.config import Config, load_config
 from estimator_kit.experiment.experiment import resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.experiment.trainer import Built, Trainer
 from estimator_kit.jobs.evaluate import watch_run
 from estimator_kit.report import terminal

@@ -8,7 +8,7 @@ import estimator_kit as kit
 from estimator_kit import registry
 from estimator_kit.config import yaml_text
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.loading import config_text, load_config
+from estimator_kit.experiment.config import load_config
 from tests.support import ROOT, TOY
 
 BASE = "model: {class: ResnetUnet}\ndata: {class: ImageMasks, root: somewhere}\ntrain_steps: 10\n"
@@ -90,7 +90,7 @@ def test_unusable_files_are_refused(load, text, message):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_resolved_config_resolves_to_itself(path):
     config = load_config(path)
-    assert load_config(yaml.safe_load(config_text(config))).plain() == config.plain()
+    assert load_config(yaml.safe_load(yaml_text.dump(config.plain(brief=True)))).plain() == config.plain()
 
 
 _leaves = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

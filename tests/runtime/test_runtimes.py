@@ -8,8 +8,8 @@ import pytest
 import estimator_kit as kit
 from estimator_kit.compat import tf
 from estimator_kit.errors import UserError
+from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.networks.replicas import StrategyReplicas
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.runtime.local_cluster import free_addresses
