@@ -1,13 +1,17 @@
-"""Compares an experiment with the run in its directory, by the rules in `training/resume.py`."""
+"""Decides whether a config, its code and its data may continue the run in a directory."""
 
 import contextlib
+import dataclasses
 import logging
+import math
+from collections.abc import Iterable
 
 import numpy as np
 from pydantic import ValidationError
 
 from estimator_kit.compat import tf
 from estimator_kit.compat.host import eagerly
+from estimator_kit.config import patterns
 from estimator_kit.config.layered import flattened
 from estimator_kit.config.reading import read_layers
 from estimator_kit.errors import UserError, listing
@@ -15,10 +19,19 @@ from estimator_kit.estimator.probe import Probe, probe_changes
 from estimator_kit.experiment.config import Config
 from estimator_kit.experiment.experiment import Experiment, relocation_of, saved_settings
 from estimator_kit.inputs.source import Facts
-from estimator_kit.run_dir import tensors
-from estimator_kit.training import resume
+from estimator_kit.run_dir import recovery, tensors
+from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.run_dir.records import Decision
 
 log = logging.getLogger(__name__)
+
+_NEED_STEPS = ("train_steps", "epochs", "learning_rate", "runtime/precision", "hooks")
+"""Keys that may change, but only while steps are left for them to act on."""
+_FREE = (
+    *("imports", "log_steps", "runtime", "export", "checkpoint/(save_|keep|max_unscored).*"),
+    "evaluation/(mode|every_.*|at_start|batch_size|monitor|directions|early_stop)",
+)
+"""Keys that may always change."""
 
 
 def check_resume(experiment: Experiment, probe: Probe | None, step: int) -> bool:
@@ -27,16 +40,16 @@ def check_resume(experiment: Experiment, probe: Probe | None, step: int) -> bool
     changes = _config_changes(experiment)
     free = [f"{key}/{name}" for key in ("data", "model") for name in getattr(getattr(config, key), "locations", ())]
     free += [] if config.checkpoint.warm_start else ["checkpoint/warm_start"]
-    reasons = resume.forbidden_changes(changes, free, bool(config.evaluation.max_batches))
+    reasons = _forbidden_changes(changes, free, bool(config.evaluation.max_batches))
     reasons = reasons or _code_changes(experiment, probe, step) or _warm_start_changes(experiment, step)
     if not reasons and (reasons := experiment.datasets.changes_since(saved, run.repair_file)):
         reasons = [*(text for key, text in changes.items() if key.startswith("data/")), *reasons]
     if reasons:
-        raise resume.refusal(f"{run.path} holds a run that this config cannot continue:", reasons, run.path)
+        raise _refusal(f"{run.path} holds a run that this config cannot continue:", reasons, run.path)
 
-    can_decide = run.is_done() and resume.has_scores(run, experiment.rules.monitors.names)
+    can_decide = run.is_done() and has_scores(run, experiment.rules.monitors.names)
     stop = experiment.rules.decide(run.eval_records()).stop if can_decide else None
-    resume.require_steps_left(run.path, changes, step, experiment.timeline.total_steps, stop)
+    _require_steps_left(run.path, changes, step, experiment.timeline.total_steps, stop)
     for text in changes.values():
         log.info("Changed: %s", text)
     if changes.keys() & {"train_steps", "epochs"}:
@@ -54,7 +67,7 @@ def _config_changes(experiment: Experiment) -> dict[str, str]:
     new = flattened(current, "/")
     candidates = relocation_of(run).candidates
     moved = {key for key, path in old.items() if isinstance(path, str) and new.get(key) in candidates(path)}
-    return {key: text for key, text in resume.config_changes(saved, current).items() if key not in moved}
+    return {key: text for key, text in config_changes(saved, current).items() if key not in moved}
 
 
 def _code_changes(experiment: Experiment, probe: Probe | None, step: int) -> list[str]:
@@ -87,3 +100,56 @@ def _explain_rate(experiment: Experiment, step: int) -> None:
         rate = eagerly(lambda: float(experiment.config.learning_rate.at(tf.constant(step), timeline)))
         message = "The schedule now spans %d steps: the rate was %.3g at step %d, and goes on at %.3g."
         log.info(message, timeline.total_steps, note.learning_rate, step, rate * note.multiplier)
+
+
+def _forbidden_changes(changes: dict[str, str], also_free: Iterable[str], is_capped: bool) -> list[str]:
+    """Returns the changes that would mix two experiments in one run."""
+    forbidden = [text for key, text in changes.items() if not patterns.matches([*_NEED_STEPS, *_FREE, *also_free], key)]
+    if is_capped and "evaluation/batch_size" in changes:
+        forbidden.append(f"{changes['evaluation/batch_size']} (with evaluation.max_batches, it changes what is scored)")
+    return forbidden
+
+
+def _require_steps_left(path: str, changes: dict[str, str], step: int, total: int, stop: Decision | None) -> None:
+    """Refuses a new duration, rate or precision if the run has no step left for it to act on."""
+    idle = [text for key, text in changes.items() if patterns.matches(_NEED_STEPS, key)]
+    if step > total or (idle and (step == total or stop)):
+        state = f"is at step {step}; raise train_steps or epochs"
+        state = f"stopped early ({stop.reason}); raise evaluation.early_stop.patience" if stop else state
+        raise _refusal(f"No step is left for these changes to act on. The run {state} to go on.", idle, path)
+
+
+def _refusal(heading: str, reasons: list[str], path: str) -> UserError:
+    """Returns an error that lists the reasons, and the ways out."""
+    return UserError(
+        "\n  ".join([heading, *reasons])
+        + "\nWays out: --fresh starts again and moves the old run aside; another --model_dir keeps both; "
+        f"and there, --set checkpoint.warm_start.checkpoint_path={path} starts from this run's weights."
+    )
+
+
+def refresh_scores(experiment: Experiment) -> None:
+    """Scores the best checkpoint again, after the code or the monitors have changed.
+
+    If the monitored metrics are as recorded, its record gains any new ones. Otherwise all records are set aside,
+    which makes the kept checkpoints due to be scored.
+    """
+    run, names = experiment.run, experiment.rules.monitors.names
+    if not (old := run.best()) or tensors.damage(run.checkpoints.prefix(old.step)):
+        return
+    new, _ = experiment.evaluate(run.checkpoint(old.step))
+    experiment.rules.monitors.require_in(new.metrics)
+    agree = (math.isclose(old.metrics[name], new.metrics[name], rel_tol=1e-3) for name in names)
+    if has_scores(run, names) and all(agree):
+        run.write_record(dataclasses.replace(old, metrics=new.metrics | {name: old.metrics[name] for name in names}))
+        return
+    run.mark_done(False)
+    aside = recovery.set_aside(run, [*run.steps_in("evals").values(), *run.steps_in("details").values()])
+    log.warning(
+        "%s is measured anew for the kept checkpoints. The old records are in %s.", listing(sorted(names)), aside
+    )
+
+
+def has_scores(run: RunDir, names: set[str]) -> bool:
+    """Whether every record of the run has all these metrics."""
+    return all(names <= record.metrics.keys() for record in run.eval_records())

@@ -13,7 +13,7 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.estimator.probe import Probe
 from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
-from estimator_kit.experiment.resuming import check_resume
+from estimator_kit.experiment.resuming import check_resume, has_scores, refresh_scores
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
 from estimator_kit.run_dir import recovery
@@ -21,7 +21,6 @@ from estimator_kit.run_dir.lock import trainer_lock
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.signals import Signals
 from estimator_kit.runtime.strategy import Placement, choose_strategy
-from estimator_kit.training import resume
 from estimator_kit.training.hook import Callbacks, Plan, TrainingHook
 from estimator_kit.training.manager import CheckpointManager
 from estimator_kit.training.progress import Progress
@@ -100,12 +99,12 @@ class Trainer:
         if self._step is not None:
             is_new_code = run.manifest().get("code") != experiment.code_digest()
             self.is_edited = check_resume(experiment, self._probe, self._step) or is_new_code
-            has_scores = resume.has_scores(run, monitors.names)
-            stop = has_scores and experiment.rules.decide(run.eval_records()).stop
+            is_scored = has_scores(run, monitors.names)
+            stop = is_scored and experiment.rules.decide(run.eval_records()).stop
             is_done = run.is_done() and not damaged and (stop or not self.is_edited)
             left = None if is_done else experiment.timeline.total_steps - self._step or None
-            if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not has_scores):
-                resume.refresh_scores(run, monitors, experiment.evaluate)
+            if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not is_scored):
+                refresh_scores(experiment)
         if self.is_chief:
             recovery.recover(run, self._step, damaged)
         return left

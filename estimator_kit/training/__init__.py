@@ -1,1 +1,1 @@
-"""What runs beside Estimator's training loop: saving, plateau decay, retention, resuming and progress."""
+"""What runs beside Estimator's training loop: saving, plateau decay, retention and progress."""
