@@ -13,7 +13,7 @@ import numpy as np
 from estimator_kit import build  # noqa: F401  (loads TensorFlow with the kit's settings)
 from estimator_kit.compat import tf, tf1
 from estimator_kit.estimator.train_step import TrainStep
-from estimator_kit.evaluation.inference import Inference
+from estimator_kit.evaluation.evaluator import Inference
 from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
 from estimator_kit.experiment.trainer import Trainer

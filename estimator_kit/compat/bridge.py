@@ -16,9 +16,15 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import deprecation, module_wrapper, tf_export
 
-from estimator_kit.compat import cluster, loading, removed
+from estimator_kit.compat import cluster, loading
 
 _API = "tensorflow_estimator.python.estimator.api._{}.estimator"
+_REMOVED = {
+    "tensorflow.python.tpu.session_support": "The TPU worker watchdog and graceful shutdown",
+    "tensorflow.python.tpu.tpu_embedding": "TPU embedding columns",
+    "tensorflow.python.tpu.tpu_embedding_gradient": "TPU embedding columns",
+}
+"""The TPU modules that Estimator imports and that TensorFlow 2.22 no longer has, with the feature of each."""
 
 
 def install() -> None:
@@ -32,8 +38,9 @@ def install() -> None:
         return
     _restore_export_names()
     _provide("tensorflow.python.distribute.estimator_training", cluster)
-    for name, module in removed.modules().items():
-        _provide(name, module)
+    os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")  # TPUEstimator then never calls session_support
+    for name, feature in _REMOVED.items():
+        _provide(name, _RemovedModule(name, feature))
     _publish_estimator()
 
 
@@ -101,3 +108,17 @@ class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: types.ModuleType) -> None:
         assert module.__spec__
         sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
+
+
+class _RemovedModule(types.ModuleType):
+    """A stub from which any name can be imported. Calling it raises."""
+
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(*args: Any, **kwargs: Any) -> None:
+            raise NotImplementedError(f"{self.__doc__} ({name}) need TensorFlow 2.15; later releases lack the code.")
+
+        setattr(self, name, type(name, (), {"__init__": refuse}))
+        return getattr(self, name)
