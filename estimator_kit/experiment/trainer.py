@@ -153,7 +153,8 @@ class Trainer:
     def score_pending(self) -> None:
         """Scores the checkpoints that are due, unless an evaluator job does that."""
         if self.experiment.evaluation_mode == "inline":
-            self.checkpoints.score_pending()
+            for step in self.run.unscored():
+                self.checkpoints.score(step)
 
     def save_config(self) -> None:
         self.experiment.save(self._probe)

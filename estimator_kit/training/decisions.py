@@ -1,16 +1,17 @@
-"""Decides when to lower the learning rate and when to stop early.
+"""Decides when to lower the learning rate, when to stop early, and which checkpoints to keep.
 
-Both are pure functions of the evaluation records, so they survive a restart and hold wherever the evaluator runs.
+All are pure functions of the evaluation records, so they survive a restart and hold wherever the evaluator runs.
 The training hook applies the result: see `TrainingHook._synchronize`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from estimator_kit.evaluation.monitors import Monitors
 from estimator_kit.evaluation.options import EarlyStop
 from estimator_kit.optimization.learning_rate import Plateau
-from estimator_kit.run_dir.records import Decision, EvalRecord, Monitor
+from estimator_kit.run_dir.records import CheckpointInfo, Decision, EvalRecord, Monitor
+from estimator_kit.training.options import Checkpointing
 
 
 @dataclass(frozen=True)
@@ -87,3 +88,14 @@ def _stalled(monitor: Monitor, best: EvalRecord | None, misses: int) -> str:
     assert best
     evaluations = "1 evaluation" if misses == 1 else f"{misses} evaluations"
     return f"{monitor.name} has not improved on {best.metrics[monitor.name]:.4g} (step {best.step}) for {evaluations}"
+
+
+def retained(
+    checkpoints: Sequence[CheckpointInfo], rule: Checkpointing, best_step: int | None, unscored: Collection[int]
+) -> set[int]:
+    """Returns the steps to keep, of checkpoints that are given oldest first."""
+    steps = [checkpoint.step for checkpoint in checkpoints]
+    kept = {*steps[-rule.keep :], *sorted(unscored)[-rule.max_unscored :]} | (set(steps) & {best_step})
+    if hours := rule.keep_every_hours:
+        kept |= {*{each.saved_at // (3600 * hours): each.step for each in reversed(checkpoints)}.values()}
+    return kept

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from estimator_kit.evaluation.options import EarlyStop
 from estimator_kit.optimization.learning_rate import Plateau
 from estimator_kit.run_dir.records import CheckpointInfo, EvalRecord, Monitor
-from estimator_kit.training import decisions, retention
+from estimator_kit.training import decisions
 from estimator_kit.training.options import Checkpointing
 
 LOSS = Monitor("loss", higher_is_better=False)
@@ -52,4 +52,4 @@ def test_retention_keeps_newest_best_unscored_and_hourly():
     checkpoints = [CheckpointInfo(step, saved_at=step * 1000.0) for step in range(1, 11)]
     for hours, kept in [(None, {3, 6, 7, 9, 10}), (1.0, {1, 3, 4, 6, 7, 8, 9, 10})]:
         rule = Checkpointing(keep=2, max_unscored=2, keep_every_hours=hours)
-        assert retention.retained(checkpoints, rule, best_step=3, unscored=[5, 6, 7]) == kept
+        assert decisions.retained(checkpoints, rule, best_step=3, unscored=[5, 6, 7]) == kept
