@@ -192,7 +192,7 @@ def _assemble(config: Config, run: RunDir, facts: Facts, prepare: Callable[[], P
     per_epoch = (facts.counts[TRAIN] or 0) / examples
     steps = epochs_to_steps(config.epochs, per_epoch) if config.epochs else config.train_steps or 0
     timeline, mode = Timeline(steps, per_epoch, examples), _evaluation_mode(config, facts, cluster)
-    intervals = find_intervals(timeline, config.checkpoint, evaluation, mode != "none", config.log_steps)
+    intervals = find_intervals(timeline, config.checkpoint, evaluation, mode, config.log_steps)
 
     kind, rate = backend_class(model, config.data), config.learning_rate
     dtype = tf.as_dtype(kind.auto_precision(runtime) if precision == "auto" else precision)

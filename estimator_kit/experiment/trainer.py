@@ -21,7 +21,7 @@ from estimator_kit.run_dir.lock import trainer_lock
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.signals import Signals
 from estimator_kit.runtime.strategy import Placement, choose_strategy
-from estimator_kit.training.hook import Callbacks, Plan, TrainingHook
+from estimator_kit.training.hook import Callbacks, TrainingHook
 from estimator_kit.training.manager import CheckpointManager
 from estimator_kit.training.progress import Progress
 
@@ -160,15 +160,8 @@ class Trainer:
         self.experiment.save(self._probe)
 
     def _training_hook(self) -> TrainingHook:
-        experiment, config, run = self.experiment, self.experiment.config, self.run
-        plan = Plan(
-            experiment.timeline.total_steps,
-            experiment.intervals,
-            save_step_0=config.evaluation.at_start or config.checkpoint.warm_start is not None,
-            score_step_0=config.evaluation.at_start,
-            has_evaluator_job=experiment.evaluation_mode == "external",
-        )
-        progress = partial(Progress, run.path, experiment.timeline, config.plain(brief=True), plan.intervals.log_steps)
+        experiment, when = self.experiment, self.experiment.intervals
+        progress = partial(Progress, self.run.path, experiment.timeline, experiment.config.plain(True), when.log_steps)
         callbacks = Callbacks(
             make_graph=lambda: experiment.backend.graph_class(several_workers=self._strategy == "multi_worker"),
             begin=self._begin,
@@ -178,7 +171,7 @@ class Trainer:
             decide=lambda: self.checkpoints.decide(),
             prune=lambda: self.checkpoints.prune(),
         )
-        return TrainingHook(run, self.is_chief, plan, self._signals, callbacks)
+        return TrainingHook(self.run, self.is_chief, when, self._signals, callbacks)
 
     def _begin(self) -> None:
         """Makes the first writes to the run directory, and logs what is about to be trained."""

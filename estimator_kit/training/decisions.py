@@ -1,7 +1,7 @@
 """Decides when to lower the learning rate, when to stop early, and which checkpoints to keep.
 
 All are pure functions of the evaluation records, so they survive a restart and hold wherever the evaluator runs.
-The training hook applies the result: see `TrainingHook._synchronize`.
+The training hook applies the result: see `TrainingHook._apply_decisions_and_signals`.
 """
 
 from collections.abc import Collection, Sequence

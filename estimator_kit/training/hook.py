@@ -46,23 +46,12 @@ class Callbacks:
     prune: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """When the hook acts."""
-
-    total_steps: int
-    intervals: Intervals
-    save_step_0: bool
-    score_step_0: bool
-    has_evaluator_job: bool
-
-
 class TrainingHook(tf1.train.CheckpointSaverHook):
-    """Being a `CheckpointSaverHook` keeps Estimator from adding its own, and gives it the `saving_listeners`."""
+    """Saves and steers a run. As a `CheckpointSaverHook`, it replaces Estimator's, and gets the `saving_listeners`."""
 
-    def __init__(self, run: RunDir, is_chief: bool, plan: Plan, signals: Signals, callbacks: Callbacks) -> None:
+    def __init__(self, run: RunDir, is_chief: bool, when: Intervals, signals: Signals, callbacks: Callbacks) -> None:
         super().__init__(run.path, save_steps=1)
-        self._run, self._is_chief, self._plan, self._signals, self._callbacks = run, is_chief, plan, signals, callbacks
+        self._run, self._is_chief, self._when, self._signals, self._callbacks = run, is_chief, when, signals, callbacks
         self._coordinator: Any = None
         self._step, self.ended, self._in_step, self._stopping = 0, False, False, False
 
@@ -92,11 +81,11 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
         self._saved_at = self._polled_at = time.monotonic()
         if self._is_chief:
             self._progress = self._callbacks.start_progress(self._step)
-        if self._step == 0 and self._plan.save_step_0:
-            self._save(session, scheduled=self._plan.score_step_0)
-        self._after_save(session)
+        if self._step == 0 and self._when.save_step_0:
+            self._save(session, scheduled=self._when.score_step_0)
+        self._evaluate_and_decide(session)
         self._signals.deferring = True
-        if self._synchronize(session):
+        if self._apply_decisions_and_signals(session):
             coord.request_stop()
 
     def before_run(self, run_context: Any) -> Any:
@@ -105,20 +94,20 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._in_step = False
-        session, previous, intervals = run_context.session, self._step, self._plan.intervals
+        session, previous, when = run_context.session, self._step, self._when
         self._step, self._scalars = self._graph.read(session, run_values.results)
         if not math.isfinite(self._scalars["loss"]):
             raise self._diverged(f"The loss is {self._scalars['loss']}")
         if self._progress:
             self._progress.update(self._step, self._scalars)
-        scheduled = is_due(intervals.evaluate_steps, previous, self._step) or self._step >= self._plan.total_steps
-        if scheduled or is_due(intervals.save_steps, previous, self._step):
+        scheduled = is_due(when.evaluate_steps, previous, self._step) or self._step >= when.total_steps
+        if scheduled or is_due(when.save_steps, previous, self._step):
             self._save(session, scheduled)
-            if self._after_save(session):
+            if self._evaluate_and_decide(session):
                 run_context.request_stop()
         elif self._is_chief:
             self._poll()
-        if self._synchronize(session):
+        if self._apply_decisions_and_signals(session):
             run_context.request_stop()
 
     def end(self, session: Any) -> None:
@@ -127,7 +116,7 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
             if self._step:
                 self._save(session, scheduled=False)
             raise UserError(
-                f"The training input ended at step {self._step} of {self._plan.total_steps}. Make it endless, as with "
+                f"The training input ended at step {self._step} of {self._when.total_steps}. Make it endless, as with "
                 "dataset.repeat(), or set train_steps to what it holds."
             )
         self._save(session, scheduled=True)
@@ -139,17 +128,18 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
             listener.end(session, self._step)
         self._signals.stop_deferring()
 
-    def _synchronize(self, session: Any) -> bool:
+    def _apply_decisions_and_signals(self, session: Any) -> bool:
         """Applies the chief's decisions and timer, and any worker's signal or bad file. Returns whether to stop.
 
         This is where SIGTERM leads to a save, and where a plateau lowers the learning rate.
         """
-        is_late = time.monotonic() - self._saved_at >= (self._plan.intervals.save_seconds or math.inf)
-        chiefs = [self._decisions.rate_multiplier, bool(self._decisions.stop), is_late] if self._is_chief else [0, 0, 0]
+        is_late = time.monotonic() - self._saved_at >= (self._when.save_seconds or math.inf)
+        decisions = self._decisions
+        from_chief = [decisions.rate_multiplier, bool(decisions.stop), is_late] if self._is_chief else [0, 0, 0]
         signal = self._signals.pending or 0
-        error = self._callbacks.input_error(self._step) if self._step < self._plan.total_steps else None
-        own = [*chiefs, signal, bool(error)]
-        multiplier, stop, save, signalled, failed = self._graph.sum_over_workers(session, own)
+        error = self._callbacks.input_error(self._step) if self._step < self._when.total_steps else None
+        votes = [*from_chief, signal, bool(error)]
+        multiplier, stop, save, signalled, failed = self._graph.sum_over_workers(session, votes)
         if signalled or (failed and not stop):
             self._save(session, scheduled=False)
             self._graph.sum_over_workers(session, [0])  # no worker leaves before the chief has saved
@@ -162,7 +152,7 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
             if self._is_chief:
                 self._callbacks.prune()
         self._graph.set_rate_multiplier(session, multiplier)
-        self._multiplier, self._stopping = multiplier, bool(stop) or self._step >= self._plan.total_steps
+        self._multiplier, self._stopping = multiplier, bool(stop) or self._step >= self._when.total_steps
         return self._stopping
 
     def _save(self, session: Any, scheduled: bool) -> None:
@@ -180,7 +170,7 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
             raise self._diverged(f"The weights {listing(broken, 3)} are not finite")
         for listener in self._listeners:
             listener.before_save(session, step)
-        scheduled = scheduled and self._plan.intervals.evaluate_steps is not None
+        scheduled = scheduled and self._when.evaluate_steps is not None
         note = CheckpointInfo(step, scheduled, time.time(), self._scalars.get("learning_rate"), self._multiplier)
 
         @files.retried
@@ -202,7 +192,7 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
             checkpoints.write_index()
         self._saved_at = time.monotonic()
 
-    def _after_save(self, session: Any) -> bool:
+    def _evaluate_and_decide(self, session: Any) -> bool:
         """Evaluates, decides and prunes, and returns whether a listener asks to stop.
 
         Skipped if a stop signal is pending; the resumed run evaluates the checkpoint.
@@ -219,7 +209,7 @@ class TrainingHook(tf1.train.CheckpointSaverHook):
     def _poll(self) -> None:
         if time.monotonic() - self._polled_at > _POLL_SECONDS[files.is_local(self._run.path)]:
             self._run.require_lock()
-            if self._plan.has_evaluator_job:
+            if self._when.has_evaluator_job:
                 self._decisions = self._callbacks.decide()
             self._polled_at = time.monotonic()
 
