@@ -9,21 +9,10 @@ __version__ = "0.3.0"
 
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Estimator needs Keras 2, whoever imports TensorFlow next
 
-_VERBS = (
-    "init",
-    "evaluate",
-    "export",
-    "predict",
-    "average",
-    "inspect",
-    "analyze",
-    "convert",
-    "launch",
-    "run",
-    "schema",
-)
+_VERBS = ("init", "evaluate", "export", "predict", "average", "inspect", "analyze", "convert", "launch", "run")
 _PUBLIC = {f"jobs.{verb}": [verb] for verb in _VERBS} | {
     "jobs.train": ["train", "build"],
+    "jobs.schema": ["schema"],
     "jobs.config": ["resolve_config"],
     "jobs.listing": ["list_classes"],
     "jobs.conformance": ["check_conformance"],

@@ -210,7 +210,7 @@ def partial_name(path: str) -> str:
 @contextlib.contextmanager
 def scratch_beside(path: str) -> Iterator[str]:
     """Yields a temporary path next to `path`, and removes whatever is there afterwards."""
-    partial = partial_name(path)
+    partial = os.path.join(os.path.dirname(path), f".partial-{uuid.uuid4().hex[:8]}-{os.path.basename(path)}")
     try:
         yield partial
     finally:

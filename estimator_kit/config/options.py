@@ -29,9 +29,9 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def absolute(path: str) -> str:
+def absolute(path: str | os.PathLike[str]) -> str:
     """Makes a path absolute and expands `~`. A URL is returned unchanged."""
-    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
+    return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(os.path.expanduser(path))
 
 
 PositiveInt = Annotated[int, Field(gt=0)]

@@ -100,9 +100,7 @@ def _merge(base: Any, override: Any, rank: int) -> Any:
         return override
     if isinstance(base, str) and "class" not in override:
         base = _naming_class(base, override.origin)
-    if not isinstance(base, Layered) or override.get("class", base.get("class")) != base.get(
-        "class", override.get("class")
-    ):
+    if not isinstance(base, Layered) or ("class" in base and override.get("class", base["class"]) != base["class"]):
         base = Layered(override.origin)
     merged = base.copy()
     for key, value in override.items():

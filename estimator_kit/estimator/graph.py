@@ -23,7 +23,7 @@ class TrainingGraph:
     def __init__(self, several_workers: bool) -> None:
         self._saver = [*tf1.get_collection(_SAVER), *tf1.get_collection(tf1.GraphKeys.SAVERS)][0]
         self._step = tf.convert_to_tensor(tf1.train.get_global_step())
-        self.fetches = self._fetches()
+        self.fetches = {"loss": tf1.get_collection(tf1.GraphKeys.LOSSES)[-1]}
         """What to fetch with each step."""
         self._squares = {name: tf.nn.l2_loss(tf.cast(each, tf.float32)) for name, each in self._watched().items()}
         self._summands, self._sum = tf1.placeholder(tf.float64, [_SUM_SIZE]), None
@@ -77,9 +77,6 @@ class TrainingGraph:
             self.non_finite(session)
             self.save(session, os.path.join(scratch, "unused"))
 
-    def _fetches(self) -> dict[str, Any]:
-        return {"loss": tf1.get_collection(tf1.GraphKeys.LOSSES)[-1]}
-
     def _watched(self) -> dict[str, Any]:
         return {each.op.name: each for each in tf1.trainable_variables()}
 
@@ -94,6 +91,7 @@ class TrainStepGraph(TrainingGraph):
         self._new_multiplier = tf1.placeholder(tf.float32, [])
         self._set_multiplier = tf.group(controls.multiplier.assign(self._new_multiplier))
         self._multiplier: float | None = None
+        self.fetches = {}
 
     @staticmethod
     def variables() -> dict[str, Any]:
@@ -110,9 +108,6 @@ class TrainStepGraph(TrainingGraph):
 
     def join_save(self, session: Any) -> None:
         """Does nothing: every worker holds the same variables, so the chief saves alone."""
-
-    def _fetches(self) -> dict[str, Any]:
-        return {}
 
     def _watched(self) -> dict[str, Any]:
         return self.variables()

@@ -63,19 +63,18 @@ class TrainStep:
         self.loss = tf.add_n(list(losses.values()))
         if (penalty := recipe.update.l2_penalty({name: trained[name] for name in gradients})) is not None:
             losses["l2"] = penalty
-            for name, l2_gradient in zip(
-                found.by_variable, tf.gradients(penalty, [trained[name] for name in gradients]), strict=True
-            ):
+            l2_gradients = tf.gradients(penalty, [trained[name] for name in gradients])
+            for name, l2_gradient in zip(found.by_variable, l2_gradients, strict=True):
                 gradients[name] = gradients[name] if l2_gradient is None else gradients[name] + l2_gradient
 
         multiplier = self._state("plateau_multiplier", 1.0)
         rate = recipe.learning_rate.at(self._step, recipe.timeline) * multiplier
         norm = tf.linalg.global_norm(list(gradients.values()))
-        moves = self._moves(gradients, rate)
+        updates = self._variable_updates(gradients, rate)
         ages = self._state("statistics_age", [_SETTLED * (name in loaded) for name in self._statistic_names()])
 
         def update() -> tf.Operation:
-            changes = [_constrained(trained[name], recipe.optimizer.apply(move)) for name, move in moves.items()]
+            changes = [_constrained(trained[name], recipe.optimizer.apply(each)) for name, each in updates.items()]
             return tf.group(*changes, *self._learn_statistics(found.statistics, ages))
 
         # A weight that changed while the backward pass still held it would be copied first.
@@ -84,13 +83,8 @@ class TrainStep:
         scalars = {"loss": self.loss, **{f"loss/{name}": term for name, term in losses.items()}}
         scalars |= {"learning_rate": rate, "gradient_norm": norm}
         with tf.init_scope():
-            last_scalars = tf1.Variable(
-                lambda: tf.zeros(len(scalars)),
-                trainable=False,
-                collections=[tf1.GraphKeys.LOCAL_VARIABLES],
-                name="scalars",
-                use_resource=True,
-            )
+            local = {"trainable": False, "collections": [tf1.GraphKeys.LOCAL_VARIABLES], "use_resource": True}
+            last_scalars = tf1.Variable(lambda: tf.zeros(len(scalars)), name="scalars", **local)
             tf1.add_to_collection(CONTROLS, Controls(self._network, multiplier, list(scalars), last_scalars))
         bookkeeping = [assign(last_scalars, tf.stack(list(scalars.values()))), *self._average(averages, after=updated)]
         self.scalars, self.number = scalars, self._step + 1
@@ -112,25 +106,23 @@ class TrainStep:
             shape = [len(initial)] if isinstance(initial, list) else []
         return self._weights.get(TRAINING_STATE + name, shape, constant(initial), trainable=False)
 
-    def _moves(self, gradients: Tensors, rate: tf.Tensor) -> dict[str, VariableUpdate]:
-        recipe, count, moves = self._recipe, tf.cast(self._step + 1, tf.float32), {}
+    def _variable_updates(self, gradients: Tensors, rate: tf.Tensor) -> dict[str, VariableUpdate]:
+        recipe, count, updates = self._recipe, tf.cast(self._step + 1, tf.float32), {}
         for name, gradient in zip(gradients, recipe.update.clip(list(gradients.values())), strict=True):
             variable, factor = self._network[name], recipe.learning_rate.multiplier(name)
             slots = [self._state(f"{slot}/{name}", 0.0, variable.shape) for slot in recipe.optimizer.slots]
-            variable_rate = rate if factor == 1 else rate * factor
-            moves[name] = VariableUpdate(
-                variable, gradient, slots, variable_rate, count, recipe.update.decays(name, variable)
-            )
-        return moves
+            own_rate, decays = rate if factor == 1 else rate * factor, recipe.update.decays(name, variable)
+            updates[name] = VariableUpdate(variable, gradient, slots, own_rate, count, decays)
+        return updates
 
     def _statistic_names(self) -> list[str]:
         return [name for name in self._network if name.endswith(("/moving_mean", "/moving_variance"))]
 
     def _learn_statistics(self, statistics: dict[str, Statistic], ages: tf.Variable) -> list[tf.Operation]:
         """Updates the batch-norm statistics. New ones use `averaging_rate`'s warm-up, and warm-started ones skip it."""
-        names = self._statistic_names()
         if not statistics:
             return []
+        names = self._statistic_names()
         momenta = tf.constant([statistics[name].momentum if name in statistics else 1.0 for name in names])
         by_age = tf.unstack(averaging_rate(momenta, ages + tf.cast(self._step, tf.float32)))
         fractions = dict(zip(names, by_age, strict=True))
@@ -150,11 +142,9 @@ class TrainStep:
     def _average(self, averages: dict[str, tf.Variable], after: tf.Operation) -> Collection[tf.Operation]:
         if self._recipe.update.moving_average is None:
             return []
-        fraction, changes = averaging_rate(self._recipe.update.moving_average, self._step), []
-        for name, variable in self._network.items():
-            if not self._recipe.update.is_frozen(name):
-                changes.append(move_towards(averages[name], _read(variable, after), fraction))
-        return changes
+        fraction = averaging_rate(self._recipe.update.moving_average, self._step)
+        names = [name for name in self._network if not self._recipe.update.is_frozen(name)]
+        return [move_towards(averages[name], _read(self._network[name], after), fraction) for name in names]
 
 
 def _constrained(variable: tf.Variable, update: tf.Operation) -> tf.Operation:

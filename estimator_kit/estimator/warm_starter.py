@@ -20,9 +20,8 @@ class WarmStarter:
     def __init__(self, make_plan: Callable[[dict[str, Shape]], Plan]) -> None:
         self._make_plan = make_plan
         self._scratch = tempfile.TemporaryDirectory(prefix="estimator-kit-warm-start-")
-        self.estimator_settings = tf.estimator.WarmStartSettings(
-            os.path.join(self._scratch.name, "weights"), SharedList()
-        )
+        prefix = os.path.join(self._scratch.name, "weights")
+        self.estimator_settings = tf.estimator.WarmStartSettings(prefix, SharedList())
         self.plan: Plan | None = None
 
     def __call__(self, variables: dict[str, tf.Variable]) -> Collection[str]:
@@ -33,9 +32,8 @@ class WarmStarter:
             values, loaded = {}, self.plan.loaded
             for name, variable in variables.items():
                 if (weight := name.removesuffix(tensors.MOVING_AVERAGE)) in loaded:
-                    values[variable.name.removesuffix(":0")] = self.plan.value(weight).astype(
-                        variable.dtype.as_numpy_dtype
-                    )
+                    value = self.plan.value(weight).astype(variable.dtype.as_numpy_dtype)
+                    values[variable.name.removesuffix(":0")] = value
             tensors.write(self.estimator_settings.ckpt_to_initialize_from, values)
             self.estimator_settings.vars_to_warm_start.extend(rf"{re.escape(name)}(/part_\d+)?:0$" for name in values)
         return self.plan.loaded

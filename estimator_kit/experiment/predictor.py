@@ -1,6 +1,5 @@
 """Loads runs and exported modules for prediction."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,7 @@ class Predictor:
     ) -> None:
         """Loads a run's checkpoint or an exported module. Given lists, it averages their predictions."""
         members = [_load_run(run, which, overrides) for run in several(model_dir) for which in several(checkpoint)]
-        members += [_load_module(absolute(os.fspath(folder)), overrides) for folder in several(module)]
+        members += [_load_module(absolute(folder), overrides) for folder in several(module)]
         if not members:
             raise UserError("Give --model_dir or --module.")
         self.loaded = members[0].averaged_with(members[1:])

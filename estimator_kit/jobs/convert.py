@@ -33,7 +33,7 @@ class Converted:
 
 def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) -> Converted:
     """Writes every split of a config's data as shuffled TFRecord shards, for the `Records` data class."""
-    folder, data = absolute(os.fspath(output)), load_config(config, overrides).data
+    folder, data = absolute(output), load_config(config, overrides).data
     if files.names_in(folder):
         raise UserError(f"--output: {folder} is not empty. Give a new or empty folder.")
     prepared = data.prepare()

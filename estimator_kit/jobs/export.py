@@ -1,7 +1,5 @@
 """The verb `export`."""
 
-import os
-
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import Overrides
 from estimator_kit.experiment.experiment import reopen
@@ -18,5 +16,5 @@ def export(
     """
     run = RunDir(model_dir)
     chosen = run.pin(checkpoint)
-    folder = absolute(os.fspath(output)).rstrip("/") if output else ""
+    folder = absolute(output).rstrip("/") if output else ""
     return Result(chosen.step, export=reopen(run, overrides, chosen).export(chosen, folder))

@@ -40,7 +40,7 @@ def init(name: str | None = None, *, output: Folder | None = None) -> Initialize
         raise UserError(f"Name one of the shipped configs: {listing(shipped, len(shipped))}.")
     if not (source := shipped.get(name.removesuffix(".yaml"))):
         raise UserError(f"No shipped config is called '{name}'. {suggest(name, shipped)}")
-    target = absolute(os.fspath(output or "."))
+    target = absolute(output or ".")
     target = target if target.lower().endswith((".yaml", ".yml")) else os.path.join(target, source.name)
     if files.exists(target):
         raise UserError(f"{target} exists already. Remove it, or choose another --output.")

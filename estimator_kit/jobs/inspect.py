@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import tempfile
 from typing import Any
 
@@ -50,7 +49,7 @@ def inspect(
     if (weights is None) == (config is None) or (weights and (batches or overrides)):
         raise UserError("Give either a path to weights, or --config, which --set and --batches need.")
     if config is None:
-        stored = open_weights(absolute(os.fspath(weights or "")))
+        stored = open_weights(absolute(weights or ""))
         return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,9 +62,9 @@ def inspect(
         if experiment.config.checkpoint.warm_start:
             found["warm_start"] = experiment.warm_start_plan(shapes).report()
         if batches:
-            if files.is_folder(os.fspath(batches)):
+            found["batches"] = absolute(batches)
+            if files.is_folder(found["batches"]):
                 raise UserError(f"--batches: {batches} is a folder. Give the name of a PNG file.")
-            found["batches"] = absolute(os.fspath(batches))
             with outputs.staged(found["batches"], "--batches") as stage:
                 files.write(stage, encode_png(_sheet(experiment)))
     return found

@@ -44,7 +44,7 @@ def predict(
 
     If some files cannot be read, it writes the rest and then raises a `UserError` that lists them.
     """
-    source_path, target = absolute(os.fspath(input)), absolute(os.fspath(output)).rstrip("/")
+    source_path, target = absolute(input), absolute(output).rstrip("/")
     importing.import_all(imports)
     loaded = Predictor(model_dir, checkpoint, overrides, module=module).loaded
     source = loaded.open(source_path)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,7 +47,7 @@ def schema(config: ConfigSource | None = None, *, imports: Sequence[str] = (), o
     importing.import_all([*imports, *(as_list(read_layers(config)[0].get("imports") or []) if config else ())])
     result = Schema(json_schema(Config, {kind: registry.registered(kind) for kind in registry.KINDS}))
     if output:
-        path = absolute(os.fspath(output))
+        path = absolute(output)
         if files.exists(path) and (files.is_folder(path) or not files.read_bytes(path, 200).startswith(_OPENINGS)):
             raise UserError(f"--output: {path} exists, and is no schema or reference of the kit's. Choose another.")
         files.write(path, reference.markdown(result, registry.KINDS) if path.lower().endswith(".md") else f"{result}\n")

@@ -33,10 +33,6 @@ class Checkpoints:
         return found
 
     @files.retried
-    def is_own(self, step: int) -> bool:
-        return files.exists(f"{self.prefix(step)}.json")
-
-    @files.retried
     def note(self, step: int) -> CheckpointInfo:
         """Reads a checkpoint's note. One that has none, such as stock Estimator's, is unscheduled."""
         path = f"{self.prefix(step)}.json"
@@ -55,7 +51,7 @@ class Checkpoints:
     @files.retried
     def remove(self, step: int) -> None:
         """Removes a checkpoint, if the kit wrote it."""
-        for path in self.paths().get(step, ()) if self.is_own(step) else ():
+        for path in self.paths().get(step, ()) if files.exists(f"{self.prefix(step)}.json") else ():
             files.remove(path)
 
     @files.retried

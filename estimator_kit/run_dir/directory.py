@@ -44,7 +44,7 @@ class Checkpoint:
 
 class RunDir:
     def __init__(self, path: Folder) -> None:
-        self.path = absolute(os.fspath(path)).rstrip("/")
+        self.path = absolute(path).rstrip("/")
         self.checkpoints = Checkpoints(self.path)
         self.config_file, self.manifest_file = self / "config.yaml", self / "run.json"
         self.repair_file = self / "repair.json"

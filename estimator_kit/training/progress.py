@@ -1,8 +1,8 @@
 """Shows training as it goes: a bar or plain lines, the log file and TensorBoard."""
 
-import contextlib
 import logging
 from collections import defaultdict
+from contextlib import ExitStack, closing
 from statistics import fmean
 from typing import Any
 
@@ -19,17 +19,11 @@ class Progress:
     """Reports each step. Logged losses are means since the line before, and other values are the last step's."""
 
     def __init__(
-        self,
-        folder: str,
-        timeline: Timeline,
-        settings: dict[str, Any],
-        log_steps: int,
-        step: int,
-        cleanup: contextlib.ExitStack,
+        self, folder: str, timeline: Timeline, settings: dict[str, Any], log_steps: int, step: int, cleanup: ExitStack
     ) -> None:
         self._timeline, self._log_steps, self._step = timeline, log_steps, step
         self._meter = cleanup.enter_context(terminal.Meter("Step", timeline.total_steps, step).shown())
-        self._events = cleanup.enter_context(contextlib.closing(Events(folder)))
+        self._events = cleanup.enter_context(closing(Events(folder)))
         self._events.restart_after(step)
         self._events.hyperparameters(folder, flattened(settings, "."))
         self._recent: dict[str, list[float]] = defaultdict(list)
