@@ -61,7 +61,10 @@ def describe(path, overrides, kind):
     job |= {"kind": kind, "classes": len(experiment.model.facts.labels), "batch_size": config.batch_size}
     job |= {"steps": timeline.total_steps, "evaluate_every": experiment.intervals.evaluate_steps}
     job |= {"rate": rate.base, "schedule": rate.schedule.name, "weight_decay": config.optimizer.weight_decay}
-    job |= {"warmup_steps": timeline.steps(rate.warmup_steps, rate.warmup_epochs), "bert_rate": rate.multiplier("bert")}
+    job |= {
+        "warmup_steps": timeline.steps(rate.warmup_steps, rate.warmup_epochs),
+        "bert_rate": rate.variable_factor("bert"),
+    }
     job |= {"eval_batch_size": experiment.datasets.eval_batch_size}
     job |= {"crop" if kind == "unet" else "size": each.size for each in config.data.transforms[:1]}
     if config.checkpoint.warm_start:

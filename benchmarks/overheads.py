@@ -72,7 +72,7 @@ def time_steps(scratch):
 
 def train(folder, steps):
     start, trainer = time.perf_counter(), Trainer(experiment(folder, f"train_steps={steps}", "evaluation.mode=none"))
-    with trainer.lock():
+    with trainer.running():
         trainer.recover()
         trainer.train(trainer.build())
     return time.perf_counter() - start

@@ -7,7 +7,7 @@ from typing import Any
 from estimator_kit.estimator import specs
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.graph import TrainStepGraph
-from estimator_kit.estimator.probe import BATCH_SIZE, Probe, own_classes, probe_model
+from estimator_kit.estimator.probe import BATCH_SIZE, Probe, probe_model, user_classes
 from estimator_kit.estimator.recipe import Recipe
 from estimator_kit.evaluation.scoring import Scores
 from estimator_kit.export.predictor import LoadedModel
@@ -40,7 +40,7 @@ class NetworkBackend(Backend):
         return {"one_op_at_a_time": placement.strategy == "single", "summary_steps": 0}
 
     def probe(self, saved: Probe | None = None) -> Probe | None:
-        if not any(own_classes(self.model, self.data.transforms)):
+        if not any(user_classes(self.model, self.data.transforms)):
             return None
         return probe_model(self.model, self.datasets.dummy_batch(BATCH_SIZE, self.datasets.chain))
 

@@ -88,20 +88,20 @@ def probe_changes(old: Probe, new: Probe | None) -> list[str]:
     return [f"the code has changed the {listing(moved)}"] if moved else []
 
 
-def own_classes(*parts: Any) -> Iterator[type]:
+def user_classes(*parts: Any) -> Iterator[type]:
     """Yields the classes of these options, and of those within them, that are not the kit's."""
     for part in parts:
         if isinstance(part, Options):
             bases = (each for each in type(part).__mro__ if issubclass(each, Options))
             yield from (each for each in bases if each.__module__.partition(".")[0] != "estimator_kit")
-            yield from own_classes(*vars(part).values())
+            yield from user_classes(*vars(part).values())
         elif isinstance(part, list):
-            yield from own_classes(*part)
+            yield from user_classes(*part)
 
 
 def code_digest(config: Options, functions: list[Any]) -> str:
     """Hashes the kit's version and the Python files beside the user's code, to tell whether old scores need a check."""
-    named = {inspect.getmodule(each) for each in (*own_classes(config), *functions)}
+    named = {inspect.getmodule(each) for each in (*user_classes(config), *functions)}
     folders = {Path(path).parent for each in named if (path := getattr(each, "__file__", None))}
     loaded = {Path(getattr(each, "__dict__", {}).get("__file__") or "") for each in list(sys.modules.values())}
     contents = sorted({files.digest(str(path)) for path in loaded if path.parent in folders and path.is_file()})

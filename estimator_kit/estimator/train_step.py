@@ -109,7 +109,7 @@ class TrainStep:
     def _variable_updates(self, gradients: Tensors, rate: tf.Tensor) -> dict[str, VariableUpdate]:
         recipe, count, updates = self._recipe, tf.cast(self._step + 1, tf.float32), {}
         for name, gradient in zip(gradients, recipe.update.clip(list(gradients.values())), strict=True):
-            variable, factor = self._network[name], recipe.learning_rate.multiplier(name)
+            variable, factor = self._network[name], recipe.learning_rate.variable_factor(name)
             slots = [self._state(f"{slot}/{name}", 0.0, variable.shape) for slot in recipe.optimizer.slots]
             own_rate, decays = rate if factor == 1 else rate * factor, recipe.update.decays(name, variable)
             updates[name] = VariableUpdate(variable, gradient, slots, own_rate, count, decays)

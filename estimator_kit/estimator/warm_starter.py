@@ -1,4 +1,4 @@
-"""Carries a plan out through Estimator's `WarmStartSettings`."""
+"""Loads a warm start's weights through Estimator's `WarmStartSettings`."""
 
 import os
 import re

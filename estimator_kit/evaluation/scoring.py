@@ -62,7 +62,7 @@ def batch_loss(rows: Tensors) -> tf.Tensor:
     real = tf.cast(rows[INDEX] >= 0, tf.float32)
     terms = [
         tf.math.divide_no_nan(tf.reduce_sum(real * total), tf.reduce_sum(real * rows[_WEIGHT + name]))
-        for name, total in _with_prefix(_TOTAL, rows).items()
+        for name, total in _strip_prefix(_TOTAL, rows).items()
     ]
     return sum(terms, tf.zeros([]))
 
@@ -77,7 +77,7 @@ class InverseTransform:
             self._undo = host_function(lambda row: chain.undo(row["picture"], row[INPUT_SIZES]), specs)
 
     def __call__(self, rows: Arrays) -> Iterator[Row]:
-        predictions = _with_prefix(_PREDICTION, rows)
+        predictions = _strip_prefix(_PREDICTION, rows)
         for row, sizes in enumerate(rows[INPUT_SIZES]):
             found = {name: values[row] for name, values in predictions.items()}
             pictures = [name for name in self._pictures if name in found]
@@ -128,7 +128,7 @@ class Scorer:
 
     def losses(self) -> dict[str, float]:
         sums = self._compare_in_groups() if self._outputs else self._sums
-        terms = {name: total / (sums[_WEIGHT + name] or 1) for name, total in _with_prefix(_TOTAL, sums).items()}
+        terms = {name: total / (sums[_WEIGHT + name] or 1) for name, total in _strip_prefix(_TOTAL, sums).items()}
         return {"loss": sum(terms.values()), **(_prefixed("loss/", terms) if len(terms) > 1 else {})}
 
     def result(self) -> dict[str, float]:
@@ -151,8 +151,8 @@ class Scorer:
         specs = {name: tf.TensorSpec([None, *value.shape], value.dtype) for name, value in outputs[0].items()}
 
         def losses(group: Tensors) -> Tensors:
-            named = _with_prefix(_OUTPUT, group)
-            return _loss_rows(self._model, named.get("", named), _with_prefix(_FIELD, group))
+            named = _strip_prefix(_OUTPUT, group)
+            return _loss_rows(self._model, named.get("", named), _strip_prefix(_FIELD, group))
 
         self._group_losses = self._group_losses or host_function(losses, specs)
         sums: dict[str, float] = defaultdict(float)
@@ -190,5 +190,5 @@ def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
     return {prefix + name: value for name, value in values.items()}
 
 
-def _with_prefix(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+def _strip_prefix(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}

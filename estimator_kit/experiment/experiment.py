@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """Everything that follows from a config. Only the verbs hold one; each part below gets just what it needs."""
+    """Everything that follows from a config. Only `jobs` and this package hold one; other parts get pieces."""
 
     config: Config
     run: RunDir
@@ -116,7 +116,7 @@ class Experiment:
             "monitor": dataclasses.asdict(self.rules.monitors.best),
             "facts": self.model.facts.model_dump(),
         }
-        self.run.describe(yaml_text.dump(self.config.plain(brief=True)), manifest)
+        self.run.write_config(yaml_text.dump(self.config.plain(brief=True)), manifest)
 
     @contextlib.contextmanager
     def accepting_repairs(self) -> Iterator[None]:

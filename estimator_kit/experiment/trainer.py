@@ -61,7 +61,7 @@ class Trainer:
     def checkpoints(self) -> CheckpointManager:
         return self.experiment.checkpoint_manager()
 
-    def lock(self) -> contextlib.ExitStack:
+    def running(self) -> contextlib.ExitStack:
         """Acquires the run's lock, handles signals and collects the log, until the returned stack is closed."""
         if self._log_file is None:
             if self.is_chief:
@@ -84,14 +84,17 @@ class Trainer:
                 f"--fresh would move the warm start's source out of {self.run.path}. Choose another --model_dir."
             )
         if self.run.checkpoints.steps():
-            self.build()
+            self.build()  # only to check the data, and to make the warm starter
             backend = self.experiment.backend
             backend.build_training_graph(replace(backend.recipe, warm_starter=self._warm_starter))
         if moved := self.run.move_aside():
             log.info("Moved the old run to %s.", moved)
 
     def recover(self) -> int | None:
-        """Checks that the run may go on, and repairs what a kill has left. Returns the steps left, or None if done."""
+        """Refuses changes that the run cannot go on with, and repairs what a kill has left.
+
+        Returns the number of steps left, or None if nothing is. A new run of 0 steps returns 0: it still has to save.
+        """
         experiment, run, monitors = self.experiment, self.run, self.experiment.rules.monitors
         self._step, damaged = recovery.find_resume_step(run)
         self._probe = experiment.backend.probe()
@@ -175,7 +178,7 @@ class Trainer:
 
     def _begin(self) -> None:
         """Makes the first writes to the run directory, and logs what is about to be trained."""
-        self.lock()
+        self.running()  # under a caller's own loop, nothing has taken the lock yet
         if not self.is_chief:
             return
         experiment, facts = self.experiment, self.experiment.model.facts

@@ -25,7 +25,7 @@ def publish(folder: str, write: Callable[[str], dict[str, Any]], **notes: Any) -
     modules.require_replaceable(folder)
     with files.scratch_beside(folder) as partial, files.writing(folder):
         files.gfile.makedirs(partial)  # finds a bad place before the slow part
-        modules.describe(partial, {"format": FORMAT, **notes, **eagerly(lambda: write(literal(partial)))})
+        modules.write_description(partial, {"format": FORMAT, **notes, **eagerly(lambda: write(literal(partial)))})
         modules.publish(partial, folder)
 
 

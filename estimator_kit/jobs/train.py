@@ -56,13 +56,14 @@ def train(
         return _evaluator_task(settings, run, fresh)
 
     trainer = Trainer(resolve(settings, run, fresh))
-    with trainer.lock(), trainer.experiment.accepting_repairs():
+    with trainer.running(), trainer.experiment.accepting_repairs():
         if fresh:
             trainer.move_old_run_aside()
         steps_left = trainer.recover()
         if steps_left is None:
             log.info("%s has no steps left to train.", run.path)
         else:
+            # Estimator's loop. `training/hook.py` saves, evaluates, lowers the rate and answers signals from inside it.
             trainer.train(trainer.build([Profiler(run.path, steps_left)] if profile else []))
         result = _finish(trainer)
         log.info("%s", _summary(result))
@@ -92,7 +93,7 @@ def _finish(trainer: Trainer) -> Result:
 def build(config: ConfigSource, model_dir: Folder | None = None, overrides: Overrides = ()) -> Built:
     """Returns a config's Estimator, `TrainSpec` and `EvalSpec`: `tf.estimator.train_and_evaluate(*build(config))`."""
     trainer = Trainer(resolve(load_config(config, overrides), run_dir(config, model_dir)))
-    with trainer.lock():
+    with trainer.running():
         trainer.recover()
     return trainer.build([_FinishHook(trainer)])
 
@@ -104,7 +105,7 @@ class _FinishHook(tf1.train.SessionRunHook):
         self._trainer = trainer
 
     def end(self, session: Any) -> None:
-        with self._trainer.lock():
+        with self._trainer.running():
             _finish(self._trainer)
 
 

@@ -55,6 +55,6 @@ class LearningRate(Options):
             rate = self.warmup_from + (rate - self.warmup_from) * tf.minimum((step + 1) / warmup, 1)
         return tf.cast(rate, tf.float32)
 
-    def multiplier(self, name: str) -> float:
+    def variable_factor(self, name: str) -> float:
         """The factor of the first pattern in `multipliers` that matches a variable's name."""
         return next((factor for pattern, factor in self.multipliers.items() if patterns.match(pattern, name)), 1.0)

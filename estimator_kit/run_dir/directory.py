@@ -94,7 +94,7 @@ class RunDir:
         return check_format(files.read_json(self.manifest_file), self.path)
 
     @files.retried
-    def describe(self, config_text: str, manifest: dict[str, Any]) -> None:
+    def write_config(self, config_text: str, manifest: dict[str, Any]) -> None:
         self.require_lock()
         files.write_json(self.manifest_file, {"format": FORMAT, **manifest})
         files.write(self.config_file, config_text)

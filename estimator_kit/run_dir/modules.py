@@ -27,7 +27,7 @@ def description(folder: str) -> dict[str, Any]:
     return files.read_mapping(os.path.join(folder, DESCRIPTION))
 
 
-def describe(folder: str, notes: dict[str, Any]) -> None:
+def write_description(folder: str, notes: dict[str, Any]) -> None:
     """Writes the description of a module whose other files are complete."""
     own = {"files": files.files_under(folder), "digests": _digests(folder)}
     files.write_json(os.path.join(folder, DESCRIPTION), notes | own)

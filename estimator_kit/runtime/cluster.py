@@ -86,7 +86,7 @@ class Cluster:
         self,
         timeout: float,
         finished: Callable[[], bool],
-        broken: Callable[[], bool] = bool,
+        broken: Callable[[], bool] = lambda: False,
         peers: list[str] | None = None,
     ) -> Iterator[None]:
         """Exits the process if a peer disappears inside the block. TensorFlow would hang in native code.

@@ -10,7 +10,7 @@ from estimator_kit.errors import Interrupted
 
 
 class Signals:
-    """A signal raises `Interrupted` at once, unless there is unsaved progress: then it waits in `pending`.
+    """A signal raises `Interrupted` at once, except in the training loop and in a save: then it waits in `pending`.
 
     The training hook looks there after each step, saves, and raises it. Only a second Ctrl-C gives up unsaved steps:
     schedulers and closing terminals often send their signal twice.
