@@ -202,11 +202,6 @@ def files_under(folder: str) -> list[str]:
     return paths
 
 
-def partial_name(path: str) -> str:
-    """Returns a unique name beside `path`, under which to write it until it is complete."""
-    return os.path.join(os.path.dirname(path), f".partial-{uuid.uuid4().hex[:8]}-{os.path.basename(path)}")
-
-
 @contextlib.contextmanager
 def scratch_beside(path: str) -> Iterator[str]:
     """Yields a temporary path next to `path`, and removes whatever is there afterwards."""

@@ -18,7 +18,7 @@ from estimator_kit.compat.paths import literal, literal_prefix
 from estimator_kit.errors import UserError
 from estimator_kit.estimator.graph import TrainingGraph
 from estimator_kit.estimator.probe import Probe, first_batch
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.train_step import Recipe
 from estimator_kit.evaluation.evaluator import Evaluator
 from estimator_kit.evaluation.scoring import Scores
 from estimator_kit.export.predictor import LoadedModel
@@ -197,10 +197,8 @@ class Backend:
         with tempfile.TemporaryDirectory() as scratch:  # for Estimator's summaries: the kit writes the run's
             estimator = self.estimator(scratch, placement, replace(self.recipe, new_scorer=lambda: scorer))
             input_fn, steps = self.eval_input(split, placement)
-            try:
+            with self.datasets.explaining_failures():
                 found = eagerly(lambda: estimator.evaluate(input_fn, steps, checkpoint_path=literal_prefix(prefix)))
-            except tf.errors.OpError as error:
-                raise self.datasets.failure() or error from None
         if scorer.examples:
             return scorer.scores()
         metrics = {name: float(value) for name, value in found.items() if isinstance(value, np.number)}

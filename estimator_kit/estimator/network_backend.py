@@ -8,7 +8,7 @@ from estimator_kit.estimator import specs
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.graph import TrainStepGraph
 from estimator_kit.estimator.probe import BATCH_SIZE, Probe, probe_model, user_classes
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.train_step import Recipe
 from estimator_kit.evaluation.scoring import Scores
 from estimator_kit.export.predictor import LoadedModel
 from estimator_kit.export.saved_model import ModuleWriter

@@ -16,7 +16,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.estimator.backend import Backend, Conflicts
 from estimator_kit.estimator.graph import TrainingGraph
 from estimator_kit.estimator.probe import Probe, probe_estimator
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.train_step import Recipe
 from estimator_kit.export.predictor import LoadedModel
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Data, Prepared
 from estimator_kit.inputs.formats import writers

@@ -5,8 +5,7 @@ from typing import Any
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.compat.checkpoints import saver_for
-from estimator_kit.estimator.recipe import Recipe
-from estimator_kit.estimator.train_step import TrainStep
+from estimator_kit.estimator.train_step import Recipe, TrainStep
 from estimator_kit.evaluation import scoring
 from estimator_kit.inputs.pipeline import REPLICA
 from estimator_kit.model_fns.base import Model, forward
@@ -38,8 +37,7 @@ def _training(model: Model, batch: Tensors, recipe: Recipe, for_tpu: bool, tpu: 
     if for_tpu:
         host_call = _summaries(step, recipe.summary_dir, recipe.log_steps)
         return step.saved, {"loss": step.loss, "train_op": step.op, "host_call": host_call}
-    loss = step.loss / replicas.count  # Estimator adds up the replicas' losses
-    return step.saved, {"loss": loss, "train_op": step.op}
+    return step.saved, {"loss": step.loss / replicas.count, "train_op": step.op}  # Estimator sums replicas' losses
 
 
 def _inference(model: Model, batch: Tensors, recipe: Recipe, for_tpu: bool, mode: str) -> tuple[dict, dict]:

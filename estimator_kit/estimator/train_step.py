@@ -1,19 +1,22 @@
 """One optimiser update: gradients, clipping, decay, statistics, averages, and last the step."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from estimator_kit.compat import tf, tf1
 from estimator_kit.config import patterns
 from estimator_kit.errors import UserError
 from estimator_kit.estimator.gradients import Objective
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.warm_starter import WarmStarter
+from estimator_kit.evaluation.scoring import Scorer
 from estimator_kit.model_fns.base import Model
 from estimator_kit.networks.replicas import Replicas
 from estimator_kit.networks.scope import ForwardContext, Statistic, Weights, constant
+from estimator_kit.optimization.learning_rate import LearningRate
 from estimator_kit.optimization.loss_scale import LossScale
-from estimator_kit.optimization.optimizers import VariableUpdate, assign, move_towards
-from estimator_kit.optimization.update import averaging_rate
+from estimator_kit.optimization.optimizers import Optimizer, VariableUpdate, assign, move_towards
+from estimator_kit.optimization.timeline import Timeline
+from estimator_kit.optimization.update import Update, averaging_rate
 from estimator_kit.run_dir.tensors import MOVING_AVERAGE, TRAINING_STATE
 from estimator_kit.transforms.base import Tensors
 
@@ -21,6 +24,28 @@ CONTROLS = ("estimator_kit", "controls")
 """The graph collection in which hooks find the `Controls`. A key that is no string stays out of meta graphs."""
 _SETTLED = 1e6
 """The number of updates that warm-started statistics count as having had."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings from which the train step and the specs are built."""
+
+    seed: int
+    batch_size: int
+    timeline: Timeline
+    log_steps: int
+    optimizer: Optimizer
+    learning_rate: LearningRate
+    update: Update
+    dtype: tf.DType
+    sync_batch_norm: bool
+    xla: bool
+    warm_starter: WarmStarter | None = None
+    new_scorer: Callable[[], Scorer] | None = None
+    """Makes the scorer for a call of `Estimator.evaluate`."""
+    on_tpu_estimator: bool = False
+    summary_dir: str = ""
+    """Where a TPU's host writes the scalars."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.probe import Probe, code_digest, probe_changes
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.train_step import Recipe
 from estimator_kit.evaluation.monitors import find_monitors
 from estimator_kit.experiment.config import Config, backend_class, load_config
 from estimator_kit.experiment.facts import find_chain, find_facts

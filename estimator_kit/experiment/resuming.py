@@ -59,15 +59,15 @@ def check_resume(experiment: Experiment, probe: Probe | None, step: int) -> bool
 
 
 def _config_changes(experiment: Experiment) -> dict[str, str]:
-    """Returns the changes since the saved config, apart from paths that have moved with the project."""
-    run, saved, current = experiment.run, saved_settings(experiment.run), experiment.config.plain(brief=True)
+    """Returns a line such as `seed: 0 -> 1` for each changed key, but for paths that have moved with the project."""
+    run, saved = experiment.run, saved_settings(experiment.run)
     with contextlib.suppress(ValidationError):  # options that are newer than the run get their defaults
         saved = Config.model_validate(saved).plain(brief=True)
-    old = flattened(read_layers(run.config_file)[0], "/")
-    new = flattened(current, "/")
-    candidates = relocation_of(run).candidates
-    moved = {key for key, path in old.items() if isinstance(path, str) and new.get(key) in candidates(path)}
-    return {key: text for key, text in config_changes(saved, current).items() if key not in moved}
+    old, new = flattened(saved, "/"), flattened(experiment.config.plain(brief=True), "/")
+    as_written, candidates = flattened(read_layers(run.config_file)[0], "/"), relocation_of(run).candidates
+    moved = {key for key, path in as_written.items() if isinstance(path, str) and new.get(key) in candidates(path)}
+    changed = [key for key in old | new if old.get(key) != new.get(key) and key not in moved]
+    return {key: f"{key.replace('/', '.')}: {old.get(key, 'unset')} -> {new.get(key, 'unset')}" for key in changed}
 
 
 def _code_changes(experiment: Experiment, probe: Probe | None, step: int) -> list[str]:

@@ -142,7 +142,7 @@ class Trainer:
         """Runs Estimator's training loop, alone or as one worker of a cluster."""
         cluster, spec = self.experiment.cluster, built.train_spec
         timeout = self.experiment.config.runtime.peer_timeout_seconds
-        try:
+        with self.experiment.datasets.explaining_failures():
             if self._strategy != "multi_worker":
                 built.estimator.train(spec.input_fn, list(spec.hooks), max_steps=spec.max_steps)
                 return
@@ -150,8 +150,6 @@ class Trainer:
                 cluster.wait_for_chief()
             with cluster.watched(timeout, lambda: self._hook.ended, self._hook.lost_session), tf.Graph().as_default():
                 tf.estimator.train_and_evaluate(*built)
-        except tf.errors.OpError as error:
-            raise self.experiment.datasets.failure() or error from None
 
     def score_pending(self) -> None:
         """Scores the checkpoints that are due, unless an evaluator job does that."""
@@ -160,6 +158,7 @@ class Trainer:
                 self.checkpoints.score(step)
 
     def save_config(self) -> None:
+        """Writes the config and the manifest into the run directory."""
         self.experiment.save(self._probe)
 
     def _training_hook(self) -> TrainingHook:

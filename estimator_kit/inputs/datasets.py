@@ -1,12 +1,13 @@
 """A run's splits as the network sees them: encoded, transformed, and cached within one memory budget."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from estimator_kit.compat import tf
-from estimator_kit.errors import KitError, UserError, listing, suggest
+from estimator_kit.errors import UserError, listing, suggest
 from estimator_kit.inputs import pipeline, repair
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.loader import Arrays, Loader
@@ -87,9 +88,13 @@ class Datasets:
     def free_bytes(self) -> float:
         return self.cache_bytes - sum(loader.cached_bytes for loader in self.loaders.values())
 
-    def failure(self) -> KitError | None:
-        """Returns the error that stopped an input pipeline, which TensorFlow reports in its own words."""
-        return next(filter(None, (loader.failure for loader in self.loaders.values())), None)
+    @contextlib.contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        """Raises the error that stopped an input pipeline, in place of TensorFlow's report of it."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise next(filter(None, (loader.failure for loader in self.loaders.values())), error) from None
 
     def is_unchanged(self, split: str, repair_file: str) -> bool:
         """Whether a split holds what it held when the run began, apart from the repair of a bad file."""

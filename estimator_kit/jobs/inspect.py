@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from estimator_kit import files, outputs
-from estimator_kit.compat import tf
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import UserError
@@ -53,9 +52,8 @@ def inspect(
         return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = resolve(
-            load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"]), RunDir(scratch)
-        )
+        settings = load_config(config, [*as_overrides(overrides), "runtime.cache_gigabytes=0"])
+        experiment = resolve(settings, RunDir(scratch))
         with experiment.backend.build_training_graph().as_default():
             shapes = {name: tuple(each.shape) for name, each in experiment.backend.graph_class.variables().items()}
         found = Inspection(variables={name: list(shape) for name, shape in shapes.items()})
@@ -74,10 +72,8 @@ def _sheet(experiment: Experiment) -> np.ndarray:
     if "image" not in experiment.model.facts.fields:
         raise UserError(f"--batches: the examples of {experiment.config.data.name} have no image to draw.")
     pictures = []
-    try:
+    with experiment.datasets.explaining_failures():
         for example in experiment.backend.train_input()().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
             views = example["image"].reshape(-1, *example["image"].shape[-3:])
             pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
-    except tf.errors.OpError as error:
-        raise experiment.datasets.failure() or error from None
     return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])
