@@ -11,16 +11,15 @@ from typing import Any
 import estimator_kit
 from estimator_kit import files
 from estimator_kit.compat import tf
-from estimator_kit.config import importing, paths
+from estimator_kit.config import importing, paths, yaml_text
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
 from estimator_kit.errors import UserError, suggest
 from estimator_kit.estimator.backend import Backend
 from estimator_kit.estimator.probe import Probe, code_digest, probe_changes
-from estimator_kit.estimator.recipe import Recipe
+from estimator_kit.estimator.train_step import Recipe
 from estimator_kit.evaluation.monitors import find_monitors
-from estimator_kit.experiment.config import Config, backend_class
+from estimator_kit.experiment.config import Config, backend_class, load_config
 from estimator_kit.experiment.facts import find_chain, find_facts
-from estimator_kit.experiment.loading import config_text, load_config
 from estimator_kit.export.saved_model import publish
 from estimator_kit.inputs import repair
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
@@ -45,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """Everything that follows from a config. Only the verbs hold one; each part below gets just what it needs."""
+    """Everything that follows from a config. Only `jobs` and this package hold one; other parts get pieces."""
 
     config: Config
     run: RunDir
@@ -118,7 +117,7 @@ class Experiment:
             "monitor": dataclasses.asdict(self.rules.monitors.best),
             "facts": self.model.facts.model_dump(),
         }
-        self.run.describe(config_text(self.config), manifest)
+        self.run.write_config(yaml_text.dump(self.config.plain(brief=True)), manifest)
 
     @contextlib.contextmanager
     def accepting_repairs(self) -> Iterator[None]:
@@ -197,7 +196,7 @@ def _assemble(config: Config, run: RunDir, facts: Facts, prepare: Callable[[], P
     per_epoch = (facts.counts[TRAIN] or 0) / examples
     steps = epochs_to_steps(config.epochs, per_epoch) if config.epochs else config.train_steps or 0
     timeline, mode = Timeline(steps, per_epoch, examples), _evaluation_mode(config, facts, cluster)
-    intervals = find_intervals(timeline, config.checkpoint, evaluation, mode != "none", config.log_steps)
+    intervals = find_intervals(timeline, config.checkpoint, evaluation, mode, config.log_steps)
 
     kind, rate = backend_class(model, config.data), config.learning_rate
     dtype = tf.as_dtype(kind.auto_precision(runtime) if precision == "auto" else precision)

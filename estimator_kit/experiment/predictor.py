@@ -1,6 +1,5 @@
 """Loads runs and exported modules for prediction."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,8 @@ from estimator_kit.config import importing, paths
 from estimator_kit.config.options import absolute, as_list
 from estimator_kit.config.reading import Overrides, read_layers
 from estimator_kit.errors import UserError, listing
-from estimator_kit.experiment.config import Config
+from estimator_kit.experiment.config import Config, load_config
 from estimator_kit.experiment.experiment import reopen
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.export.predictor import LoadedModel
 from estimator_kit.inputs.source import Facts
 from estimator_kit.metrics.base import Row
@@ -35,7 +33,7 @@ class Predictor:
     ) -> None:
         """Loads a run's checkpoint or an exported module. Given lists, it averages their predictions."""
         members = [_load_run(run, which, overrides) for run in several(model_dir) for which in several(checkpoint)]
-        members += [_load_module(absolute(os.fspath(folder)), overrides) for folder in several(module)]
+        members += [_load_module(absolute(folder), overrides) for folder in several(module)]
         if not members:
             raise UserError("Give --model_dir or --module.")
         self.loaded = members[0].averaged_with(members[1:])

@@ -13,7 +13,7 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.estimator.probe import Probe
 from estimator_kit.estimator.warm_starter import WarmStarter
 from estimator_kit.experiment.experiment import Experiment
-from estimator_kit.experiment.resuming import check_resume
+from estimator_kit.experiment.resuming import check_resume, has_scores, refresh_scores
 from estimator_kit.inputs.layout.unused import log_unused
 from estimator_kit.report import warm_starts
 from estimator_kit.report.log_file import LogFile
@@ -22,8 +22,7 @@ from estimator_kit.run_dir.lock import trainer_lock
 from estimator_kit.runtime import hardware
 from estimator_kit.runtime.signals import Signals
 from estimator_kit.runtime.strategy import Placement, choose_strategy
-from estimator_kit.training import resume
-from estimator_kit.training.hook import Callbacks, Plan, TrainingHook
+from estimator_kit.training.hook import Callbacks, TrainingHook
 from estimator_kit.training.manager import CheckpointManager
 from estimator_kit.training.progress import Progress
 
@@ -63,7 +62,7 @@ class Trainer:
     def checkpoints(self) -> CheckpointManager:
         return self.experiment.checkpoint_manager()
 
-    def lock(self) -> contextlib.ExitStack:
+    def running(self) -> contextlib.ExitStack:
         """Acquires the run's lock, handles signals and collects the log, until the returned stack is closed."""
         if self._log_file is None:
             if self.is_chief:
@@ -86,14 +85,17 @@ class Trainer:
                 f"--fresh would move the warm start's source out of {self.run.path}. Choose another --model_dir."
             )
         if self.run.checkpoints.steps():
-            self.build()
+            self.build()  # only to check the data, and to make the warm starter
             backend = self.experiment.backend
             backend.build_training_graph(replace(backend.recipe, warm_starter=self._warm_starter))
         if moved := self.run.move_aside():
             log.info("Moved the old run to %s.", moved)
 
     def recover(self) -> int | None:
-        """Checks that the run may go on, and repairs what a kill has left. Returns the steps left, or None if done."""
+        """Refuses changes that the run cannot go on with, and repairs what a kill has left.
+
+        Returns the number of steps left, or None if nothing is. A new run of 0 steps returns 0: it still has to save.
+        """
         experiment, run, monitors = self.experiment, self.run, self.experiment.rules.monitors
         if self.is_chief:
             log_unused(experiment.config.data, experiment.datasets.prepare())
@@ -103,12 +105,12 @@ class Trainer:
         if self._step is not None:
             is_new_code = run.manifest().get("code") != experiment.code_digest()
             self.is_edited = check_resume(experiment, self._probe, self._step) or is_new_code
-            has_scores = resume.has_scores(run, monitors.names)
-            stop = has_scores and experiment.rules.decide(run.eval_records()).stop
+            is_scored = has_scores(run, monitors.names)
+            stop = is_scored and experiment.rules.decide(run.eval_records()).stop
             is_done = run.is_done() and not damaged and (stop or not self.is_edited)
             left = None if is_done else experiment.timeline.total_steps - self._step or None
-            if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not has_scores):
-                resume.refresh_scores(run, monitors, experiment.evaluate)
+            if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not is_scored):
+                refresh_scores(experiment)
         if self.is_chief:
             recovery.recover(run, self._step, damaged)
         return left
@@ -143,7 +145,7 @@ class Trainer:
         """Runs Estimator's training loop, alone or as one worker of a cluster."""
         cluster, spec = self.experiment.cluster, built.train_spec
         timeout = self.experiment.config.runtime.peer_timeout_seconds
-        try:
+        with self.experiment.datasets.explaining_failures():
             if self._strategy != "multi_worker":
                 built.estimator.train(spec.input_fn, list(spec.hooks), max_steps=spec.max_steps)
                 return
@@ -151,27 +153,20 @@ class Trainer:
                 cluster.wait_for_chief()
             with cluster.watched(timeout, lambda: self._hook.ended, self._hook.lost_session), tf.Graph().as_default():
                 tf.estimator.train_and_evaluate(*built)
-        except tf.errors.OpError as error:
-            raise self.experiment.datasets.failure() or error from None
 
     def score_pending(self) -> None:
         """Scores the checkpoints that are due, unless an evaluator job does that."""
         if self.experiment.evaluation_mode == "inline":
-            self.checkpoints.score_pending()
+            for step in self.run.unscored():
+                self.checkpoints.score(step)
 
     def save_config(self) -> None:
+        """Writes the config and the manifest into the run directory."""
         self.experiment.save(self._probe)
 
     def _training_hook(self) -> TrainingHook:
-        experiment, config, run = self.experiment, self.experiment.config, self.run
-        plan = Plan(
-            experiment.timeline.total_steps,
-            experiment.intervals,
-            save_step_0=config.evaluation.at_start or config.checkpoint.warm_start is not None,
-            score_step_0=config.evaluation.at_start,
-            has_evaluator_job=experiment.evaluation_mode == "external",
-        )
-        progress = partial(Progress, run.path, experiment.timeline, config.plain(brief=True), plan.intervals.log_steps)
+        experiment, when = self.experiment, self.experiment.intervals
+        progress = partial(Progress, self.run.path, experiment.timeline, experiment.config.plain(True), when.log_steps)
         callbacks = Callbacks(
             make_graph=lambda: experiment.backend.graph_class(several_workers=self._strategy == "multi_worker"),
             begin=self._begin,
@@ -181,11 +176,11 @@ class Trainer:
             decide=lambda: self.checkpoints.decide(),
             prune=lambda: self.checkpoints.prune(),
         )
-        return TrainingHook(run, self.is_chief, plan, self._signals, callbacks)
+        return TrainingHook(self.run, self.is_chief, when, self._signals, callbacks)
 
     def _begin(self) -> None:
         """Makes the first writes to the run directory, and logs what is about to be trained."""
-        self.lock()
+        self.running()  # under a caller's own loop, nothing has taken the lock yet
         if not self.is_chief:
             return
         experiment, facts = self.experiment, self.experiment.model.facts

@@ -13,7 +13,7 @@ from estimator_kit.config import yaml_text
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.loading import load_config
+from estimator_kit.experiment.config import load_config
 from estimator_kit.inputs import records
 from estimator_kit.inputs.base import Data
 from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
@@ -34,7 +34,7 @@ class Converted:
 
 def convert(config: ConfigSource, overrides: Overrides = (), *, output: Folder) -> Converted:
     """Writes every split of a config's data as shuffled TFRecord shards, for the `Records` data class."""
-    folder, data = absolute(os.fspath(output)), load_config(config, overrides).data
+    folder, data = absolute(output), load_config(config, overrides).data
     if files.names_in(folder):
         raise UserError(f"--output: {folder} is not empty. Give a new or empty folder.")
     prepared = prepare_in_format(data)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from estimator_kit import files, outputs
-from estimator_kit.compat import tf
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.errors import UserError
-from estimator_kit.experiment.config import Config
+from estimator_kit.experiment.config import Config, load_config
 from estimator_kit.experiment.experiment import Experiment, resolve
-from estimator_kit.experiment.loading import load_config
 from estimator_kit.inputs.base import Data, Prepared
 from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
@@ -61,7 +58,7 @@ def inspect(
     if (weights is None) == (config is None) or (weights and (batches or overrides)):
         raise UserError("Give either a path to weights, or --config, which --set and --batches need.")
     if config is None:
-        stored = open_weights(absolute(os.fspath(weights or "")))
+        stored = open_weights(absolute(weights or ""))
         return Inspection(variables={name: list(shape) for name, shape in stored.shapes.items()})
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -73,9 +70,9 @@ def inspect(
         if experiment.config.checkpoint.warm_start:
             found["warm_start"] = experiment.warm_start_plan(shapes).report()
         if batches:
-            if files.is_folder(os.fspath(batches)):
+            found["batches"] = absolute(batches)
+            if files.is_folder(found["batches"]):
                 raise UserError(f"--batches: {batches} is a folder. Give the name of a PNG file.")
-            found["batches"] = absolute(os.fspath(batches))
             with outputs.staged(found["batches"], "--batches") as stage:
                 files.write(stage, encode_png(_sheet(experiment)))
     return found
@@ -118,10 +115,8 @@ def _sheet(experiment: Experiment) -> np.ndarray:
     if "image" not in experiment.model.facts.fields:
         raise UserError(f"--batches: the examples of {experiment.config.data.name} have no image to draw.")
     pictures = []
-    try:
+    with experiment.datasets.explaining_failures():
         for example in experiment.backend.train_input()().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
             views = example["image"].reshape(-1, *example["image"].shape[-3:])
             pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
-    except tf.errors.OpError as error:
-        raise experiment.datasets.failure() or error from None
     return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])
