@@ -33,12 +33,10 @@ class Objective:
 
         With several parts, the pass over the whole batch supplies only the losses' weights, and never runs.
         """
-        sums = (
-            self._backward(*self._whole, variables, scale, 1)
-            if parts == 1
-            else self._accumulate(variables, parts, scale)
-        )
-        gradients, losses, values = sums
+        if parts == 1:
+            gradients, losses, values = self._backward(*self._whole, variables, scale, 1)
+        else:
+            gradients, losses, values = self._accumulate(variables, parts, scale)
         shared = self._run.replicas.sum(tf.nest.flatten([gradients, losses]), differentiable=False)
         gradients, losses = tf.nest.pack_sequence_as([gradients, losses], shared)
         if not self._run.sync_batch_norm:
@@ -66,15 +64,10 @@ class Objective:
             penalties = [tf.cast(tf.reduce_sum(penalty), tf.float32) for penalty in run.penalties]
             losses["regularization"] = tf.add_n(penalties) / (parts * run.replicas.count)
         found = tf.gradients(tf.add_n(list(losses.values())), list(variables.values()), grad_ys=scale)
-        gradients = {
-            name: tf.convert_to_tensor(gradient)
-            for name, gradient in zip(variables, found, strict=True)
-            if gradient is not None
-        }
-        values = {
-            name: each.value if parts == 1 else each.value / parts for name, each in run.mean_statistics().items()
-        }
-        return gradients, losses, values
+        pairs = zip(variables, found, strict=True)
+        gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in pairs if gradient is not None}
+        statistics = run.mean_statistics().items()
+        return gradients, losses, {name: each.value if parts == 1 else each.value / parts for name, each in statistics}
 
     def _accumulate(self, variables: dict[str, tf.Variable], parts: int, scale: Any) -> Any:
         split = {name: tf.reshape(rows, [parts, -1, *rows.shape[1:]]) for name, rows in self._batch.items()}
@@ -86,10 +79,8 @@ class Objective:
         def add(part: tf.Tensor, sums: Any) -> tuple[tf.Tensor, Any]:
             with tf.control_dependencies(tf.nest.flatten(sums)):  # one part's activations in memory at a time
                 part = tf.identity(part)
-            more = tf.nest.map_structure(
-                lambda old, new: tf.ensure_shape(old + new, old.shape), sums, contribution(part)
-            )
-            return part + 1, more
+            more = contribution(part)
+            return part + 1, tf.nest.map_structure(lambda old, new: tf.ensure_shape(old + new, old.shape), sums, more)
 
         state = tf.constant(1), contribution(tf.constant(0))
         if self._run.replicas.count == 1 and parts > 2:

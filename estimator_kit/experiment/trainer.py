@@ -105,7 +105,8 @@ class Trainer:
             is_scored = has_scores(run, monitors.names)
             stop = is_scored and experiment.rules.decide(run.eval_records()).stop
             is_done = run.is_done() and not damaged and (stop or not self.is_edited)
-            left = None if is_done else experiment.timeline.total_steps - self._step or None
+            total = experiment.timeline.total_steps
+            left = None if is_done or self._step == total else total - self._step
             if self.is_chief and experiment.evaluation_mode != "none" and (is_new_code or not is_scored):
                 refresh_scores(experiment)
         if self.is_chief:
