@@ -63,7 +63,7 @@ def wants_tpu(runtime: Runtime) -> bool:
 
 def evaluation_placement(runtime: Runtime) -> Placement:
     """Chooses where checkpoints are scored. The training TPU is busy, so it takes a second one, or the host."""
-    if runtime.strategy == "tpu" and (runtime.tpu.evaluator_name or not runtime.use_tpu):
+    if wants_tpu(runtime) and (runtime.tpu.evaluator_name or not runtime.use_tpu):
         return Placement("tpu", runtime.tpu.evaluator_name if runtime.use_tpu else None)
     return Placement()
 

@@ -12,6 +12,7 @@ from estimator_kit.experiment.config import load_config
 from estimator_kit.experiment.experiment import resolve
 from estimator_kit.networks.replicas import StrategyReplicas
 from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.runtime import strategy
 from estimator_kit.runtime.local_cluster import free_addresses
 from estimator_kit.runtime.strategy import choose_strategy
 from tests.runtime.clusters import OPEN_PORTS
@@ -121,3 +122,10 @@ def test_auto_takes_a_local_tpu_and_its_precision(run, monkeypatch):
     experiment = resolve(load_config(TOY, ["runtime.precision=auto"]), RunDir(run))
     assert choose_strategy(experiment.config.runtime, experiment.cluster) == "tpu"
     assert experiment.backend.recipe.dtype == tf.bfloat16
+
+
+def test_a_tpu_that_is_found_automatically_is_evaluated_on_the_second_one(monkeypatch):
+    runtime = load_config(TOY, ["runtime.tpu.evaluator_name=second"]).runtime
+    assert strategy.evaluation_placement(runtime).strategy == "single"
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a chip"] if kind == "TPU" else [])
+    assert strategy.evaluation_placement(runtime) == strategy.Placement("tpu", "second")
