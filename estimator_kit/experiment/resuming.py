@@ -145,6 +145,7 @@ def refresh_scores(experiment: Experiment) -> None:
         return
     run.mark_done(False)
     aside = recovery.set_aside(run, [*run.steps_in("evals").values(), *run.steps_in("details").values()])
+    run.eval_records()  # forgets the cached ones, before an evaluator job writes others of the same names
     log.warning(
         "%s is measured anew for the kept checkpoints. The old records are in %s.", listing(sorted(names)), aside
     )
