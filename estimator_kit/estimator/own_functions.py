@@ -151,7 +151,8 @@ class FunctionBackend(Backend):
             raise UserError("A ModelFn is exported through model.serving_input_fn, which is not set.")
         receiver, scratch = importing.resolve(self.model.serving_input_fn), f"{folder}/new"
         estimator = self.estimator(tempfile.gettempdir(), Placement())
-        written = estimator.export_saved_model(scratch, receiver, checkpoint_path=literal_prefix(prefix))
+        with files.writing(folder):
+            written = estimator.export_saved_model(scratch, receiver, checkpoint_path=literal_prefix(prefix))
         files.move(os.fsdecode(written), folder)
         files.remove(scratch)
         drop_asset_folders(os.path.join(folder, modules.GRAPH))

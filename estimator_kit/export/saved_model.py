@@ -23,8 +23,9 @@ from estimator_kit.run_dir.directory import FORMAT
 def publish(folder: str, write: Callable[[str], dict[str, Any]], **notes: Any) -> None:
     """Has `write` fill a scratch folder, describes the module with its notes and these, and moves it to `folder`."""
     modules.require_replaceable(folder)
-    with files.scratch_beside(folder) as partial, files.writing(folder):
-        files.gfile.makedirs(partial)  # finds a bad place before the slow part
+    with files.scratch_beside(folder) as partial:
+        with files.writing(folder):
+            files.gfile.makedirs(partial)  # finds a bad place before the slow part
         modules.write_description(partial, {"format": FORMAT, **notes, **eagerly(lambda: write(literal(partial)))})
         modules.publish(partial, folder)
 
@@ -44,7 +45,8 @@ class ModuleWriter:
         serving, module = self._traced
         serving.load(prefix)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, folder, serving.signatures, options)
+        with files.writing(folder):
+            tf.saved_model.save(module, folder, serving.signatures, options)
         for name, text in model.assets().items():
             files.write(os.path.join(folder, "assets.extra", name), text.encode(errors="replace"))
         self._compare(tf.saved_model.load(folder), serving, prefix)
