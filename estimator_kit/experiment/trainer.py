@@ -48,7 +48,9 @@ class Trainer:
         self.is_edited = False
         """Whether the config, the code or the data differ from what the run has saved."""
         self._strategy = choose_strategy(experiment.config.runtime, experiment.cluster)
-        self._signals, self._cleanup = Signals("Run the same command again to resume."), contextlib.ExitStack()
+        self._signals = Signals("Run the same command again to resume.")
+        self.held = contextlib.ExitStack()
+        """What `running` has acquired. Closing it releases all of that."""
         self._log_file: LogFile | None = None
         self._warm_starter: WarmStarter | None = None
         self._probe: Probe | None = None
@@ -67,12 +69,12 @@ class Trainer:
         if self._log_file is None:
             if self.is_chief:
                 self.run.require_own()
-                self.run.require_lock = self._cleanup.enter_context(trainer_lock(self.run.path))
-                self._cleanup.callback(setattr, self.run, "require_lock", lambda: None)
-            self._cleanup.enter_context(self._signals.handled())
-            self._log_file = self._cleanup.enter_context(LogFile(self.run.require_lock).collecting())
-            self._cleanup.callback(setattr, self, "_log_file", None)
-        return self._cleanup
+                self.run.require_lock = self.held.enter_context(trainer_lock(self.run.path))
+                self.held.callback(setattr, self.run, "require_lock", lambda: None)
+            self.held.enter_context(self._signals.handled())
+            self._log_file = self.held.enter_context(LogFile(self.run.require_lock).collecting())
+            self.held.callback(setattr, self, "_log_file", None)
+        return self.held
 
     def move_old_run_aside(self) -> None:
         """Does what `--fresh` asks, once the new run has shown that its data loads and its graph builds."""
@@ -172,7 +174,7 @@ class Trainer:
             make_graph=lambda: experiment.backend.graph_class(several_workers=self._strategy == "multi_worker"),
             begin=self._begin,
             input_error=experiment.datasets.read_ahead.error_after,
-            start_progress=lambda step: progress(step, self._cleanup),
+            start_progress=lambda step: progress(step, self.held),
             evaluate=self.score_pending,
             decide=lambda: self.checkpoints.decide(),
             prune=lambda: self.checkpoints.prune(),
@@ -185,10 +187,10 @@ class Trainer:
         if not self.is_chief:
             return
         experiment, facts = self.experiment, self.experiment.model.facts
-        self._cleanup.callback(self.checkpoints.close)
+        self.held.callback(self.checkpoints.close)
         self.run.mark_done(False)
         self.save_config()
-        self._cleanup.enter_context(experiment.cluster.announced())
+        self.held.enter_context(experiment.cluster.announced())
         where = "" if self._strategy == "single" else f" ({self._strategy})"
         parts = [f"Training {experiment.backend.describe()}{where} for {experiment.timeline.total_steps:,} steps."]
         if counts := [f"{count:,} in '{split}'" for split, count in facts.counts.items() if count]:

@@ -104,6 +104,15 @@ class _FinishHook(tf1.train.SessionRunHook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
 
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        join = coord.join
+
+        def join_and_release(*arguments: Any, **options: Any) -> None:  # after an error too, when `end` is not called
+            with self._trainer.held:
+                join(*arguments, **options)
+
+        coord.join = join_and_release
+
     def end(self, session: Any) -> None:
         with self._trainer.running():
             _finish(self._trainer)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ import pytest
 import estimator_kit as kit
 from estimator_kit import cli, files
 from estimator_kit.compat import tf
-from estimator_kit.errors import UserError
+from estimator_kit.errors import KitError, UserError
 from estimator_kit.experiment import facts
 from estimator_kit.networks import layers
 from estimator_kit.run_dir.directory import RunDir
+from estimator_kit.run_dir.lock import has_trainer
 from tests.support import (
     STALLING,
     TINY_UNET,
@@ -236,3 +238,10 @@ def test_a_loss_that_compares_examples_gets_its_batch_in_evaluation(run):
     held = examples(kit.Data.model_validate(TOY["data"]).prepare().splits["validation"])
     errors = np.array([row["x"] @ weights(run)["line/kernel"][:, 0] - row["y"] + row["x"][0] for row in held])
     assert result.metrics["loss"] == pytest.approx(2 * errors.var(), 1e-5)
+
+
+def test_a_loop_of_ones_own_that_fails_releases_the_lock_and_the_signals(run):
+    handler, built = signal.getsignal(signal.SIGTERM), kit.build(TOY, run, ["learning_rate.base=1e30"])
+    with pytest.raises(KitError, match="training stopped"):
+        tf.estimator.train_and_evaluate(*built)
+    assert signal.getsignal(signal.SIGTERM) == handler and not has_trainer(str(run))
