@@ -1,8 +1,10 @@
 """The `evaluation` section of a config."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from estimator_kit.config.options import NonNegative, Options, Positive, PositiveInt
+from pydantic import Field
+
+from estimator_kit.config.options import NonNegative, Options, Positive, PositiveInt, as_list
 from estimator_kit.inputs.base import VALIDATION
 
 Direction = Literal["higher", "lower"]
@@ -25,7 +27,8 @@ class Evaluation(Options):
     every_epochs: Positive | None = None
     at_start: bool = False
     """Also scores step 0."""
-    split: str = VALIDATION
+    split: str | Annotated[list[str], Field(min_length=1)] = VALIDATION
+    """The split to score, or several. Monitors follow the first; the others' metrics are named `SPLIT/METRIC`."""
     batch_size: PositiveInt | None = None
     """By default the training's. It does not change the result."""
     max_batches: PositiveInt | None = None
@@ -35,3 +38,8 @@ class Evaluation(Options):
     directions: dict[str, Direction] = {}
     """Whether more or less is better, for metrics of your own `model_fn`."""
     early_stop: EarlyStop | None = None
+
+    @property
+    def splits(self) -> list[str]:
+        """The splits to score, the monitored one first."""
+        return list(dict.fromkeys(as_list(self.split)))

@@ -65,9 +65,12 @@ class Experiment:
     def evaluate(
         self, checkpoint: Checkpoint, split: str | None = None, extra_metrics: Sequence[Metric] = ()
     ) -> tuple[EvalRecord, list[Section]]:
-        """Scores a checkpoint on a split, by default `evaluation.split`. Returns its record and report sections."""
-        split = split or self.config.evaluation.split
+        """Scores a checkpoint on a split, by default those of `evaluation.split`. Returns its record and details."""
+        split, *others = [split] if split else self.config.evaluation.splits
         metrics, examples, details = self.backend.score(checkpoint.prefix, split, extra_metrics)
+        for other in others:
+            found = self.backend.score(checkpoint.prefix, other).metrics
+            metrics |= {f"{other}/{name}": value for name, value in found.items()}
         note, limit = self.run.checkpoints.note(checkpoint.step), self.datasets.eval_limit
         size = len(self.datasets.extra_splits.get(split) or self.datasets.prepare().splits.get(split, ()))
         capped = bool(limit and (limit < size or not size))
@@ -90,7 +93,7 @@ class Experiment:
         def score() -> dict[str, float]:
             if record := checkpoint.name != AVERAGED and self.run.record(checkpoint.step):
                 return record.metrics
-            can_score = self.config.evaluation.split in self.model.facts.counts
+            can_score = self.config.evaluation.splits[0] in self.model.facts.counts
             return self.evaluate(checkpoint)[0].metrics if can_score else {}
 
         return self.model.model_copy(update=self.model.export_spec().options_for(lambda: metrics or score()))
@@ -220,9 +223,9 @@ def _assemble(config: Config, run: RunDir, facts: Facts, prepare: Callable[[], P
 
 def _evaluation_mode(config: Config, facts: Facts, cluster: Cluster) -> str:
     """Returns the configured mode; but `external` in a cluster with an evaluator, and `none` without data to score."""
-    mode, split = config.evaluation.mode, config.evaluation.split
-    if split in facts.counts:
+    mode, splits = config.evaluation.mode, config.evaluation.splits
+    if not (missing := [split for split in splits if split not in facts.counts]):
         return "external" if mode == "inline" and "evaluator" in cluster.jobs else mode
-    if split != VALIDATION:
-        raise UserError(f"evaluation.split: there is no split '{split}'. {suggest(split, facts.counts)}")
+    if splits != [VALIDATION]:
+        raise UserError(f"evaluation.split: there is no split '{missing[0]}'. {suggest(missing[0], facts.counts)}")
     return "none"

@@ -121,7 +121,7 @@ class Trainer:
     def build(self, hooks: Sequence[Any] = ()) -> Built:
         """Makes the Estimator and its specs, and loads the data so that a bad file is found now."""
         experiment, config, backend = self.experiment, self.experiment.config, self.experiment.backend
-        split, intervals, runtime = config.evaluation.split, experiment.intervals, config.runtime
+        split, intervals, runtime = config.evaluation.splits[0], experiment.intervals, config.runtime
         hardware.reuse_freed_memory()
         is_warm = config.checkpoint.warm_start and self._step is None
         self._warm_starter = WarmStarter(experiment.warm_start_plan) if is_warm else None
@@ -141,7 +141,7 @@ class Trainer:
             tf.estimator.TrainSpec(backend.train_input(), steps, hooks),
             tf.estimator.EvalSpec(*backend.eval_input(split, placement), start_delay_secs=0, throttle_secs=0),
         )
-        backend.preload([split] if experiment.evaluation_mode == "inline" and self.is_chief else [])
+        backend.preload(config.evaluation.splits if experiment.evaluation_mode == "inline" and self.is_chief else [])
         return built
 
     def train(self, built: Built) -> None:

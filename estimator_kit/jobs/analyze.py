@@ -37,7 +37,7 @@ def analyze(model_dir: Folder, checkpoint: str | int = "best", overrides: Overri
         raise UserError(
             f"analyze is for segmenters of two classes; {run.path} has {model.name} of {len(model.facts.labels)}."
         )
-    check_data(experiment, experiment.config.evaluation.split, overrides)
+    check_data(experiment, experiment.config.evaluation.splits[0], overrides)
     record, _ = experiment.evaluate(chosen, extra_metrics=[search])
     options, metrics, rows = search.best(experiment.rules.monitors.best.name)
 

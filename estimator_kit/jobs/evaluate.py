@@ -2,12 +2,11 @@
 
 import functools
 import logging
-import os
 from typing import Any
 
 from estimator_kit.config.options import absolute
 from estimator_kit.config.reading import Overrides, as_overrides, read_layers
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, listing
 from estimator_kit.evaluation.watcher import Watcher
 from estimator_kit.experiment.experiment import Experiment, reopen
 from estimator_kit.inputs.base import Prepared
@@ -62,11 +61,12 @@ def evaluate(
     chosen = run.pin(checkpoint)
     if input is None:
         experiment = reopen(run, overrides, chosen)
-        same_data = check_data(experiment, split or experiment.config.evaluation.split, overrides)
+        splits = [split] if split else experiment.config.evaluation.splits
+        same_data = False not in [check_data(experiment, each, overrides) for each in splits]
     else:
         experiment = reopen(run, ["evaluation.max_batches=null", *as_overrides(overrides)], chosen)
         split, same_data = "input", False
-        _add_split(experiment, split, absolute(os.fspath(input)))
+        _add_split(experiment, split, absolute(input))
     record, _ = experiment.evaluate(chosen, split)
     log.info("%s", evaluations.describe(record))
     return Result(record.step, record.metrics, examples=record.examples, capped=record.capped, same_data=same_data)
@@ -138,7 +138,7 @@ def watch_run(
 def _reopen_as_trained(run: RunDir, overrides: Overrides) -> Experiment:
     """Refuses overrides and data that change the scores, since these records steer the trainer."""
     experiment, trained = reopen(run, overrides), reopen(run)
-    split = trained.config.evaluation.split
+    splits = trained.config.evaluation.splits
     if trained.evaluation_mode == "none":
         raise UserError(
             f"{run.path} schedules no evaluations. Train with evaluation.mode: external and validation data."
@@ -148,9 +148,9 @@ def _reopen_as_trained(run: RunDir, overrides: Overrides) -> Experiment:
         + (each.rules.monitors, each.config.checkpoint)
         for each in (experiment, trained)
     ]
-    if seen[0] != seen[1] or not experiment.datasets.is_unchanged(split, run.repair_file):
+    if seen[0] != seen[1] or not all(experiment.datasets.is_unchanged(each, run.repair_file) for each in splits):
         raise UserError(
             "--watch must score what the trainer was configured with, but the model, the transforms "
-            f"or the files of '{split}' differ. To score other data, run evaluate without --watch."
+            f"or the files of {listing(splits)} differ. To score other data, run evaluate without --watch."
         )
     return experiment

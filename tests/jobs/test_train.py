@@ -245,3 +245,13 @@ def test_a_loop_of_ones_own_that_fails_releases_the_lock_and_the_signals(run):
     with pytest.raises(KitError, match="training stopped"):
         tf.estimator.train_and_evaluate(*built)
     assert signal.getsignal(signal.SIGTERM) == handler and not has_trainer(str(run))
+
+
+def test_several_splits_are_scored_under_their_names(run):
+    result = train(run, "evaluation.split=[validation, train]")
+    alone = {split: kit.evaluate(run, split=split).metrics for split in ("validation", "train")}
+    assert alone["train"]["loss"] != alone["validation"]["loss"]
+    expected = alone["validation"] | {f"train/{name}": value for name, value in alone["train"].items()}
+    assert result.metrics == kit.evaluate(run).metrics == pytest.approx(expected)
+    with pytest.raises(UserError, match="no split 'rain'"):
+        train(run / "other", "evaluation.split=[validation, rain]")
