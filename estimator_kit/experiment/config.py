@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from estimator_kit.config import importing
+from estimator_kit.config import importing, user_flags
 from estimator_kit.config.options import NonNegativeInt, Options, Positive, PositiveInt, as_list
 from estimator_kit.config.reading import ConfigSource, Overrides, read_layers
 from estimator_kit.errors import UserError, listing, raise_all
@@ -106,6 +106,7 @@ def backend_class(model: Model, data: Data) -> type[Backend]:
 def load_config(source: ConfigSource, overrides: Overrides = (), name: str = "config") -> Config:
     """Reads and checks a config. `name` is what messages call a source that is a mapping."""
     settings, problems = read_layers(source, overrides, name)
+    user_flags.allow_defaults()  # the caller may have imported the code that defines flags
     for name in as_list(settings.get("imports") or []):
         try:
             importing.import_module(str(name))

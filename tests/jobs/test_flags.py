@@ -82,3 +82,12 @@ def test_in_python_flags_have_their_defaults_and_a_handler_silences_the_kit(tmp_
     )
     assert "flags: 1 default None" in done.stderr and "Done" not in done.stderr
     assert "Done at step 2" in (run / "train.log").read_text()
+
+
+def test_flags_of_code_that_the_caller_imported_keep_their_defaults():
+    program = (
+        "from absl import flags; import estimator_kit as kit; note = flags.DEFINE_string('note', 'plain', '');"
+        "kit.config({'model': 'Supervised', 'data': {'class': 'ImageFolders', 'generate': 8}, 'train_steps': 1});"
+        "print(note.value)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "plain\n"
