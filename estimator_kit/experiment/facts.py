@@ -25,7 +25,7 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
     if TRAIN not in data.splits:
         raise UserError(f"data: {config.data.name} has no split called 'train', only {listing(data.splits)}.")
     empty = [f"The split '{name}' is empty." for name, source in data.splits.items() if not len(source)]
-    raise_all("The data is incomplete:", empty)
+    raise_all(f"The data is incomplete, as {config.data.name} lists it:", empty)
     warm_start = config.checkpoint.warm_start
     weights = [each.checkpoint_path for each in warm_start.all()] if warm_start else []
     facts = Facts(
@@ -43,7 +43,8 @@ def find_facts(config: Config, data: Prepared, studied: dict[str, Any]) -> Facts
         if missing := [name for name in wanted if name not in fields]:
             raise UserError(
                 f"model.class {model.name} needs examples with {listing(wanted)}, but those of data.class "
-                f"{config.data.name} have no {listing(missing)}; they have {listing(fields)}."
+                f"{config.data.name} have no {listing(missing)}; they have {listing(fields)}. "
+                "Only numbers and arrays count: give a label as its index in `labels`, not as text."
             )
         fields = {name: fields[name] for name in wanted}
     if not type(config.data).__module__.startswith("estimator_kit."):  # the kit's own keep one type to a field

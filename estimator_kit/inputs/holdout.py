@@ -61,7 +61,7 @@ class HoldoutData(Data):
             if self.holdout or self.folds:
                 raise UserError("data.holdout and data.folds cannot apply: the data has a validation split already.")
             return splits
-        if self.holdout == 0:
+        if self.holdout == 0 or not len(splits.get(TRAIN, ())):  # the caller reports a missing or empty split
             return splits
         source = splits[TRAIN]
         groups = [self._group(name) for name in groups or (source.ids if self.group_by else _stack_groups(source.ids))]

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import re
 import zlib
 from collections import defaultdict
@@ -53,6 +54,11 @@ class Source:
     """How many neighbouring examples are cheapest to read together. Above 1, the source is always streamed."""
     originals: Sequence[str] = ()
     """The file of each example's image, if the image is that whole file. `convert` then copies its bytes."""
+
+    def __post_init__(self) -> None:
+        for name in ("files", "originals"):
+            if len(paths := getattr(self, name)) and not isinstance(paths[0], str):
+                object.__setattr__(self, name, list(map(os.fspath, paths)))
 
     def __len__(self) -> int:
         return len(self.ids)

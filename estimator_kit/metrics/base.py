@@ -45,7 +45,7 @@ class Table:
     Attributes:
         title: Its heading.
         columns: The column names.
-        rows: One list of strings or Python numbers for each row.
+        rows: One list of strings or numbers for each row.
     """
 
     title: str

@@ -77,7 +77,7 @@ class Model(Component):
 
     @property
     def facts(self) -> Facts:
-        """What is known of the training data: `labels`, `counts`, `fields`, `class_weights` and `studied`."""
+        """Facts of the training data: `labels`, `counts`, `fields`, `class_weights`, `extra`, `studied`."""
         return self._facts
 
     def network(self, scope: Scope, inputs: Tensors) -> Any:
@@ -161,8 +161,12 @@ def forward(model: Model, scope: Scope, batch: Tensors) -> Any:
 
 def loss_terms(model: Model, outputs: Any, batch: Tensors) -> dict[str, Loss]:
     """Returns the model's losses, each checked and with a weight for every example."""
-    terms = {}
-    for name, term in model.losses(outputs, batch).items():
+    try:
+        terms: dict[str, Any] = dict(model.losses(outputs, batch))
+    except KeyError as error:
+        error.add_note(f"A batch holds only the fields that {model.name} names in `inputs` and `targets`.")
+        raise
+    for name, term in terms.items():
         total, weight = term if isinstance(term, Loss) else (term, None)
         if total.shape.rank != 1:
             raise UserError(

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from estimator_kit import files
 from estimator_kit.config import paths, yaml_text
 from estimator_kit.inputs.formats.images import encode_png
@@ -36,7 +38,8 @@ def save_details(run: RunDir, step: int, sections: Sequence[Section]) -> None:
 
 def _as_json(section: Section) -> dict[str, Any]:
     if not isinstance(section, Gallery):
-        return vars(section)
+        rows = [[cell.item() if isinstance(cell, np.generic) else cell for cell in row] for row in section.rows]
+        return vars(section) | {"columns": list(map(str, section.columns)), "rows": rows}
     pictures = [(caption, base64.b64encode(encode_png(pixels)).decode()) for caption, pixels in section.pictures]
     return {"title": section.title, "pictures": pictures}
 

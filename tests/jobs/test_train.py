@@ -1,4 +1,6 @@
 import json
+import pathlib
+import re
 import shutil
 import signal
 
@@ -6,10 +8,11 @@ import numpy as np
 import pytest
 
 import estimator_kit as kit
-from estimator_kit import cli, files
+from estimator_kit import cli, files, registry
 from estimator_kit.compat import tf
 from estimator_kit.errors import KitError, UserError
 from estimator_kit.experiment import facts
+from estimator_kit.experiment.config import load_config
 from estimator_kit.networks import layers
 from estimator_kit.run_dir.directory import RunDir
 from estimator_kit.run_dir.lock import has_trainer
@@ -255,3 +258,40 @@ def test_several_splits_are_scored_under_their_names(run):
     assert result.metrics == kit.evaluate(run).metrics == pytest.approx(expected)
     with pytest.raises(UserError, match="no split 'rain'"):
         train(run / "other", "evaluation.split=[validation, rain]")
+
+
+def test_own_classes_may_use_paths_and_numpy_numbers_and_an_empty_source_is_named(run, tmp_path):
+    class Counted(kit.Metric):
+        names = ("count",)
+
+        def update(self, example, prediction):
+            pass
+
+        def result(self):
+            return {"count": 1.0}
+
+        def details(self):
+            return [kit.Table("Counts", ["a", "b"], np.array([[7001, 7002]]))]
+
+    @kit.register
+    class CountedLine(registry.lookup("model", load_config(TOY).model.name)):
+        def metrics(self):
+            return [Counted()]
+
+    @kit.register
+    class Listed(kit.HoldoutData):
+        root: kit.Location
+
+        def prepare(self):
+            paths = sorted(pathlib.Path(self.root).glob("*.row"))
+            example = {"x": np.ones(4), "y": 1.0, "weight": 1.0}
+            return kit.Prepared(self.hold_out({"train": kit.Source([p.stem for p in paths], lambda _: example, paths)}))
+
+    (folder := tmp_path / "rows").mkdir()
+    config = TOY | {"model": "CountedLine", "data": {"class": "Listed", "root": str(folder)}, "train_steps": 1}
+    with pytest.raises(UserError, match="The split 'train' is empty"):
+        kit.train(config, run)
+    for number in range(10):
+        (folder / f"{number}.row").touch()
+    kit.train(config, run)
+    assert re.search(r"7,?002", (run / "report.html").read_text())
