@@ -95,7 +95,7 @@ def test_one_call_passes_a_sound_class_and_names_the_faults_of_a_careless_one():
     kit.check_conformance(TOY)
     with pytest.raises(kit.UserError) as caught:
         kit.check_conformance(TOY, ["model=Careless"], checks=["resume", "batch_size", "mirrored"])
-    for fault in ("resume: line/bias", "batch_size: loss differ", "mirrored: line/"):
+    for fault in ("resume: These differ: line/bias", "batch_size: These differ: loss", "mirrored: Other updates"):
         assert fault in str(caught.value)
 
 
