@@ -97,7 +97,7 @@ def lookup(kind: str, name: str) -> type[Component]:
     if name not in _classes[kind] and name not in registered(kind):
         raise UserError(
             f"no {kind} class is named '{name}'. {suggest(name, _classes[kind])} "
-            "(A class of your own needs its module under 'imports'.)"
+            "(For a class of your own, list its file under 'imports', or add --set imports=FILE.py.)"
         )
     return _classes[kind][name]
 

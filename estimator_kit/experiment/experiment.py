@@ -169,7 +169,8 @@ def reopen(run: RunDir, overrides: Overrides = (), checkpoint: Checkpoint | None
         if changes := probe_changes(saved, as_trained.backend.probe(saved)):
             raise UserError(
                 "\n  ".join([f"The code no longer computes the network that {run.path} trained:", *changes])
-                + "\nUndo the edit, name a copy of the old code with --set imports=[FILE], or train again."
+                + "\nUndo the edit, name a copy of the old code with --set imports=[FILE], or train again. "
+                "If the code reads absl flags, pass the same ones as in training."
             )
     return experiment
 

@@ -86,7 +86,8 @@ def _module_configs(path: str, saved: dict[str, Any], overrides: Overrides) -> t
         if not (names := saved.get("imports")):
             raise
         raise UserError(
-            f"{error}\n{path} was trained with classes from {listing(paths.without_folders(names))}. A module's code "
+            f"{path} was trained with classes from {listing(paths.without_folders(names))}. A module's code "
             "is never run unasked: name your copy with --imports FILE, or import it before you make a Predictor."
+            f"\nWithout it: {error}"
         ) from None
     return load_config(settings, overrides), exported

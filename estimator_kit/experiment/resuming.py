@@ -75,7 +75,8 @@ def _code_changes(experiment: Experiment, probe: Probe | None, step: int) -> lis
     if not probe:
         return []
     if saved := experiment.run.manifest().get("probe"):
-        return probe_changes(saved, probe)
+        changes = probe_changes(saved, probe)
+        return changes and [*changes, "(if it reads absl flags, pass the same ones as before)"]
     with tensors.opened(experiment.run.checkpoints.prefix(step)) as reader:
         shapes = reader.get_variable_to_shape_map()
     differing = [name for name, shape in probe["variables"].items() if shapes.get(name) != shape]

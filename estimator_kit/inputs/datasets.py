@@ -118,7 +118,7 @@ class Datasets:
                 return [f"data: '{name}' was read as {old.dtype}, and is {facts.fields[name].dtype}"]
         changes = [
             f"data: the files of the split '{split}' have changed "
-            f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now)"
+            f"({saved.counts.get(split, 0)} examples then, {facts.counts.get(split, 0)} now), or how they are read"
             for split in dict.fromkeys([*saved.fingerprints, VALIDATION])  # any other new split steers nothing
             if not is_same(facts.fingerprints.get(split), saved.fingerprints.get(split))
         ]

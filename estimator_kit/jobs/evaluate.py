@@ -95,8 +95,9 @@ def check_data(experiment: Experiment, split: str, overrides: Overrides) -> bool
     counts = f"{datasets.facts.counts[split]:,} examples then, {len(datasets.source(split)):,} now"
     if "data" not in read_layers({}, overrides)[0]:
         raise UserError(
-            f"The files of the split '{split}' have changed since training ({counts}), so its score would not compare "
-            "with the run's. To score them as they are now, name them: --set data.root=FOLDER."
+            f"The files of the split '{split}' have changed since training ({counts}), or how they are read, "
+            "so its score would not compare with the run's. "
+            "To score them as they are now, name them: --set data.root=FOLDER."
         )
     log.info("The split '%s' is not the one that the run was trained with (%s).", split, counts)
     return False

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import shlex
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from estimator_kit.compat import tf1
+from estimator_kit.config import user_flags
 from estimator_kit.config.reading import ConfigSource, Overrides, as_overrides
 from estimator_kit.experiment.config import Config, load_config
 from estimator_kit.experiment.experiment import resolve
@@ -134,9 +136,11 @@ def _evaluator_task(config: Config, run: RunDir, fresh: bool) -> Result:
 
 def _summary(result: Result) -> str:
     if result.unscored:
+        own_flags = [each for each in user_flags.given if not each.startswith("--verbosity")]
+        command = shlex.join(["estimator-kit", "evaluate", "--model_dir", str(result.model_dir), "--watch", *own_flags])
         return (
             f"Done at step {result.last_step}. Checkpoints not scored yet: {result.unscored}. The result comes "
-            f"from the evaluator job: estimator-kit evaluate --model_dir {result.model_dir} --watch"
+            f"from the evaluator job: {command}"
         )
     metrics = "".join(f", {name} {terminal.number(value)}" for name, value in result.metrics.items() if "/" not in name)
     module = f"\nModule: {result.export}" if result.export else ""
