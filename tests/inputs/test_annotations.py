@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 
 import numpy as np
@@ -13,7 +14,7 @@ from pycocotools import mask as coco_mask
 import estimator_kit as kit
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.formats.images import encode_png
-from estimator_kit.inputs.masks import polygons
+from estimator_kit.inputs.masks import polygons, regions
 from estimator_kit.inputs.masks.values import MaskValues
 from tests.support import examples, save
 
@@ -260,3 +261,23 @@ def test_settings_that_leave_one_class_are_refused(tmp_path, mask, options):
     save(tmp_path / "images/a.png", IMAGE), save(tmp_path / "masks/a.png", mask)
     with pytest.raises(UserError, match=f"Every pixel of the 1 training masks.*data.{next(iter(options))}"):
         read(tmp_path, **options)
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_a_large_object_does_not_erase_a_small_one_unless_the_order_is_deliberate(is_ordered):
+    annotation, classes = regions.Annotation("a.json", "a", is_ordered=is_ordered), {}
+    for index, (name, start, end) in enumerate([("window", 2, 4), ("door", 6, 10), ("wall", 0, 7)], 1):
+        inside = (np.arange(10) >= start) & (np.arange(10) < end)
+        annotation.add(regions.Region(name, regions.Category(name), lambda size, inside=inside: inside[None]))
+        classes[regions.Category(name)] = index
+    window = 3 if is_ordered else 1
+    assert annotation.draw((1, 10), classes).tolist() == [[3, 3, window, window, 3, 3, 3, 2, 2, 2]]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{}, {"threshold": 127}, {"threshold": 0}, {"classes": {"a": [0], "b": [255]}}, {"classes": {"a": [0], "b": [1]}}],
+)
+def test_white_in_a_mask_of_one_bit_is_foreground(values):
+    Image.fromarray(np.eye(3, dtype=bool)).save(content := io.BytesIO(), "PNG")
+    assert np.array_equal(MaskValues(**values).decode(content.getvalue(), "mask.png"), np.eye(3))

@@ -84,7 +84,8 @@ def labelme(path: str) -> Annotation:
     """Reads the polygons, rectangles, circles and masks of one image. Its `imagePath` and `imageData` are not used."""
     content, skipped = read_json(path), 0
     with _explained(path, "LabelMe"):
-        annotation = Annotation(path, "its image", size=_size(content.get("imageHeight"), content.get("imageWidth")))
+        size = _size(content.get("imageHeight"), content.get("imageWidth"))
+        annotation = Annotation(path, "its image", size=size, is_ordered=True)
         for index, shape in enumerate(content["shapes"]):
             location, kind = f"{path} (shape {index})", shape.get("shape_type") or "polygon"
             if kind == "mask":

@@ -52,6 +52,8 @@ class Annotation:
     regions: list[Region] = field(default_factory=list)
     size: Size | None = None
     """The height and width that the file gives."""
+    is_ordered: bool = False
+    """Whether the format says that later objects cover earlier ones."""
 
     def add(self, region: Region) -> None:
         if len(self.regions) == MAX_REGIONS:
@@ -62,16 +64,28 @@ class Annotation:
         self.regions.append(region)
 
     def draw(self, size: Size, classes: Mapping[Category | None, int]) -> np.ndarray:
-        """Returns [height, width] of class indices. Later objects cover earlier ones."""
+        """Returns [height, width] of class indices.
+
+        Later objects cover earlier ones. But unless `is_ordered`, an object that would lose more than half of its
+        pixels stays on top of larger ones, as a window does on a wall.
+        """
         if self.size and self.size != size:
             raise UserError(
                 f"{self.file} gives '{self.name}' {self.size[1]}x{self.size[0]} pixels, but the image has "
                 f"{size[1]}x{size[0]}. Use the image that was annotated, at that size and turned that way."
             )
-        mask = np.zeros(size, np.int16, order="F")
-        for region in self.regions:
-            np.copyto(mask, classes[region.category], where=region.draw(size).astype(bool, copy=False))
-        return np.ascontiguousarray(mask)
+        owners, areas = np.zeros(size, np.int16, order="F"), np.zeros(len(self.regions) + 1, int)  # 0 is no object
+        for number, region in enumerate(self.regions, 1):
+            inside = region.draw(size).astype(bool, copy=False)
+            np.copyto(owners, number, where=inside)
+            areas[number] = np.count_nonzero(inside)
+        indices = np.array([0, *(classes[region.category] for region in self.regions)], np.int16)
+        if not self.is_ordered and len(set(indices[1:])) > 1:
+            hidden = np.flatnonzero(2 * np.bincount(owners.ravel("K"), minlength=len(areas)) < areas)
+            for number in sorted(hidden.tolist(), key=lambda number: -areas[number]):
+                inside = self.regions[number - 1].draw(size).astype(bool, copy=False)
+                owners[inside] = np.where(areas[owners[inside]] > areas[number], number, owners[inside])
+        return np.ascontiguousarray(indices[owners])
 
 
 class AnnotationFile:

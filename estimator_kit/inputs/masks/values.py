@@ -90,7 +90,8 @@ class MaskValues:
                 return self._from_palette(raster.palette, pixels[..., 0])
             pixels = raster.palette[pixels[..., 0]]
         elif pixels.shape[2] == 1 and not self.by_colour:
-            return pixels[..., 0].astype(np.uint8) if pixels.dtype == bool else pixels[..., 0]
+            white = 255 if self.threshold or (self.classes and 1 not in self.listed) else 1  # in a file of one bit
+            return pixels[..., 0] * np.uint8(white) if pixels.dtype == bool else pixels[..., 0]
         red, green, blue, alpha = _rgba(pixels, name)
         if raster.is_lossy and not self.by_colour and np.abs([red - green, blue - green]).max() < _JPEG_NOISE:
             return green
