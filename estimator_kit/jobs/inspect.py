@@ -19,7 +19,7 @@ from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.layout.unused import unused_files
 from estimator_kit.inputs.loader import checked
-from estimator_kit.inputs.source import Example
+from estimator_kit.inputs.source import Example, Facts
 from estimator_kit.inputs.survey import survey
 from estimator_kit.metrics import drawing
 from estimator_kit.pretrained.sources import open_weights
@@ -114,9 +114,21 @@ def _survey(data: Data, prepared: Prepared, check: Callable[[Example], Any]) -> 
 def _sheet(experiment: Experiment) -> np.ndarray:
     if "image" not in experiment.model.facts.fields:
         raise UserError(f"--batches: the examples of {experiment.config.data.name} have no image to draw.")
-    pictures = []
+    facts, pictures = experiment.model.facts, []
     with experiment.datasets.explaining_failures():
         for example in experiment.backend.train_input()().unbatch().take(_SHEET_EXAMPLES).as_numpy_iterator():
             views = example["image"].reshape(-1, *example["image"].shape[-3:])
-            pictures += [drawing.with_mask(view, example.get("mask")) for view in views]
-    return drawing.sheet(pictures[: 2 * _SHEET_EXAMPLES])
+            drawn, caption = [drawing.with_mask(view, example.get("mask")) for view in views], _caption(example, facts)
+            pictures += [drawing.captioned(each, caption) for each in drawn] if caption else drawn
+    sheet = drawing.sheet(pictures := pictures[: 2 * _SHEET_EXAMPLES])
+    if "mask" in facts.fields and len(facts.labels) > 1:
+        legend = drawing.legend(facts.labels, width=max(each.shape[1] for each in pictures))
+        return np.concatenate([drawing.sheet(legend), sheet])
+    return sheet
+
+
+def _caption(example: Example, facts: Facts) -> str:
+    """Returns the names of an example's classes."""
+    if np.ndim(label := example.get("label", ())) == 0 and 0 <= label < len(facts.labels):
+        return facts.labels[int(label)]
+    return ", ".join(name for name, has in zip(facts.labels, example.get("labels", ()), strict=False) if has)
