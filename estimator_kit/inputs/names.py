@@ -44,27 +44,38 @@ def folded(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
-    """Splits a name into lower-case words, the known ones in the singular: `valMasks2` gives val, mask, 2."""
-    parts = map(str.lower, _WORD.findall(composed(name)))
+    """Splits a name into lower-case words, the known ones in the singular: `valMasks2` gives val, mask, 2.
+
+    The numbering in `a. Training Set` is no word.
+    """
+    parts = map(str.lower, _WORD.findall(re.sub(r"^(\d+|\w)[.)] ", "", composed(name))))
     return tuple(
         word for part in parts for word in (_KNOWN_WORD.findall(part) if _KNOWN_WORDS.fullmatch(part) else [part])
     )
 
 
 def says_masks(path: str) -> bool:
-    """Whether the last part of a path has a word for masks, as `trainannot` and `gtFine` do."""
-    return not MASK_WORDS.isdisjoint(words(os.path.basename(path)))
+    """Whether the last part of a path has a word for masks, as `trainannot`, `gtFine` and `y_val` do."""
+    return _says(path, MASK_WORDS, "y")
 
 
 def says_images(path: str) -> bool:
     """Whether the last part of a path has a word for images and none for masks."""
-    return not IMAGE_WORDS.isdisjoint(words(os.path.basename(path))) and not says_masks(path)
+    return _says(path, IMAGE_WORDS, "x") and not says_masks(path)
 
 
-def parse(path: str) -> tuple[str | None, tuple[str, ...]]:
-    """Returns the one split that the last part of a path mentions, or None, and its other words."""
+def _says(path: str, known: frozenset[str], letter: str) -> bool:
+    own = [word for word in words(os.path.basename(path)) if word not in _SPLIT_OF]
+    return own == [letter] or not known.isdisjoint(own)
+
+
+def parse(path: str, abbreviated: bool = False) -> tuple[str | None, tuple[str, ...]]:
+    """Returns the one split that the last part of a path mentions, or None, and its other words.
+
+    `Tr`, `Ts` and `Te` count beside a word for images or masks, or if `abbreviated` is set.
+    """
     own = words(os.path.basename(path))
-    known = _SPLIT_OF | _ABBREVIATIONS if says_images(path) or says_masks(path) else _SPLIT_OF
+    known = _SPLIT_OF | _ABBREVIATIONS if abbreviated or says_images(path) or says_masks(path) else _SPLIT_OF
     splits = {known[word] for word in own if word in known}
     return (splits.pop(), tuple(word for word in own if word not in known)) if len(splits) == 1 else (None, own)
 
@@ -90,7 +101,7 @@ def by_split(paths: Iterable[str], mask_paths: Iterable[str] = ()) -> dict[str, 
 
     A plain name such as `val` wins. A longer one counts only if some folder stands for `train`, and its other words
     are mere filling (`training_set`, `val2017`) or recur with another split (`seg_train`, `seg_test`). So `test_tube`
-    is no split.
+    is no split. `DUTS-TR` and `DUTS-TE` count if they have no other siblings.
 
     Args:
         paths: The sibling folders.
@@ -99,7 +110,9 @@ def by_split(paths: Iterable[str], mask_paths: Iterable[str] = ()) -> dict[str, 
     Returns:
         The folders of each split that is present, `train` first.
     """
-    parsed = {path: parse(path) for path in paths}
+    parsed = {path: parse(path, abbreviated=True) for path in paths}
+    if len(parsed) < 2 or not all(split and rest for split, rest in parsed.values()):
+        parsed = {path: parse(path) for path in parsed}
     with_masks, splits_by_rest = set(map(split_of, mask_paths)), defaultdict(set)
     for split, rest in parsed.values():
         splits_by_rest[rest].add(split)

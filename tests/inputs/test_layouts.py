@@ -76,6 +76,14 @@ WITH_SPLITS = {
     "mmseg": ("img_dir/{s}/{n}.jpg", "ann_dir/{s}/{n}.png"),
     "coco-stuff": ("images/{s}2017/{n}.jpg", "annotations/{s}2017/{n}.png"),
     "nnunet": ("images{s}/a_{n}_0000.png", "labels{s}/a_{n}.png", {"train": "Tr", "test": "Ts"}),
+    "x and y": ("x_{s}/{n}.png", "y_{s}/{n}.png"),
+    "x and y inside": ("{s}/X/{n}.png", "{s}/Y/{n}.png"),
+    "duts": ("DUTS-{s}/DUTS-{s}-Image/{n}.jpg", "DUTS-{s}/DUTS-{s}-Mask/{n}.png", {"train": "TR", "test": "TE"}),
+    "numbered": (
+        "1. Original Images/{s} Set/{n}.jpg",
+        "2. All Segmentation Groundtruths/{s} Set/{n}.tif",
+        {"train": "a. Training", "test": "b. Testing"},
+    ),
     "roboflow": ("{s}/{n}_jpg.rf.ab.jpg", "{s}/{n}_jpg.rf.ab_mask.png", USUAL | {"validation": "valid"}),
     "deepglobe": ("{s}/{n}_sat.jpg", "{s}/{n}_mask.png"),
     "polyps": ("{s}Dataset/image/{n}.png", "{s}Dataset/masks/{n}.png", {"train": "Train", "test": "Test"}),
@@ -155,6 +163,7 @@ def test_masks_are_found_with_no_options(tmp_path, layout):
         ("inside", {"splits": {split: f"images/{name}" for split, name in USUAL.items()}}),
         ("cityscapes", {"images": "leftImg8bit", "masks": "gtFine", "mask_suffix": "_labelIds"}),
         ("cityscapes", {"splits": {split: f"leftImg8bit/{name}/*" for split, name in USUAL.items()}}),
+        ("duts", {"splits": {"train": "DUTS-TR", "test": "DUTS-TE"}}),
         ("drive", {"masks": "1st_manual"}),
         ("deepglobe", {"images": ".", "masks": "."}),
     ],
@@ -289,7 +298,7 @@ def test_a_split_is_never_taken_for_a_class(tmp_path, folder, spellings):
 
 
 def test_a_class_is_not_taken_for_a_split(tmp_path):
-    labels = ["bullet_train", "test_tube", "train", "train_station"]
+    labels = ["bullet_train", "flag_te", "flag_tr", "test_tube", "train", "train_station"]
     for name in labels:
         put_image(tmp_path / name / "0.png", 0)
     assert classes(tmp_path) == {"train": [(name, 0) for name in labels]}

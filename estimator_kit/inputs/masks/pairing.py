@@ -244,7 +244,7 @@ def _by_likelihood(images: ImageSet, sources: list[str]) -> Iterator[list[str]]:
 
 
 def _suits(path: str, images: ImageSet) -> bool:
-    return names.split_of(path) in (None, images.split or TRAIN)
+    return names.split_of(path) in (None, images.split or TRAIN, names.split_of(images.folder))
 
 
 def _words(path: str) -> tuple[str, ...]:
