@@ -76,6 +76,8 @@ WITH_SPLITS = {
     "mmseg": ("img_dir/{s}/{n}.jpg", "ann_dir/{s}/{n}.png"),
     "coco-stuff": ("images/{s}2017/{n}.jpg", "annotations/{s}2017/{n}.png"),
     "nnunet": ("images{s}/a_{n}_0000.png", "labels{s}/a_{n}.png", {"train": "Tr", "test": "Ts"}),
+    "glas": ("Warwick QU/{s}_{n}.bmp", "Warwick QU/{s}_{n}_anno.bmp", USUAL | {"test": "testA"}),
+    "in file names": ("images/{n}_{s}.png", "masks/{n}_{s}.png"),
     "x and y": ("x_{s}/{n}.png", "y_{s}/{n}.png"),
     "x and y inside": ("{s}/X/{n}.png", "{s}/Y/{n}.png"),
     "duts": ("DUTS-{s}/DUTS-{s}-Image/{n}.jpg", "DUTS-{s}/DUTS-{s}-Mask/{n}.png", {"train": "TR", "test": "TE"}),
@@ -163,6 +165,7 @@ def test_masks_are_found_with_no_options(tmp_path, layout):
         ("inside", {"splits": {split: f"images/{name}" for split, name in USUAL.items()}}),
         ("cityscapes", {"images": "leftImg8bit", "masks": "gtFine", "mask_suffix": "_labelIds"}),
         ("cityscapes", {"splits": {split: f"leftImg8bit/{name}/*" for split, name in USUAL.items()}}),
+        ("glas", {"splits": {split: f"*/{name}*.bmp" for split, name in USUAL.items()}}),
         ("duts", {"splits": {"train": "DUTS-TR", "test": "DUTS-TE"}}),
         ("drive", {"masks": "1st_manual"}),
         ("deepglobe", {"images": ".", "masks": "."}),
@@ -305,6 +308,19 @@ def test_a_class_is_not_taken_for_a_split(tmp_path):
     put_image(tmp_path / "test/0.png", 0)
     with pytest.raises(UserError, match="if 'train' is a class"):
         classes(tmp_path)
+
+
+def test_splits_in_file_names_can_be_ignored(tmp_path):
+    write(tmp_path / "a", *WITH_SPLITS["glas"])
+    assert read(tmp_path / "a", splits={"train": "."}) == {"train": [1, 2, 3, 4, 10, 11, 12, 13]}
+    for number, name in enumerate(["cat/train_1", "dog/train_2", "dog/val_1", "dog/stray"]):
+        put_image(tmp_path / f"b/{name}.png", number)
+    assert classes(tmp_path / "b") == {"train": [("cat", 0), ("dog", 1)], "validation": [("dog", 2)]}
+    assert list(unused(tmp_path / "b", "ImageFolders").values()) == [["dog/stray.png"]]
+    assert len(classes(tmp_path / "b", splits={"train": "."})["train"]) == 4
+    for name in ("train", "test_tube"):
+        put_image(tmp_path / f"c/{name}/{name}_1.png", 0)
+    assert classes(tmp_path / "c") == {"train": [("test_tube", 0), ("train", 0)]}
 
 
 def test_a_split_among_the_class_folders(tmp_path):

@@ -94,6 +94,11 @@ class ImageFolders(FolderData):
                 f"{root} has images directly in 'train', and the folders {listing(others)} too. Set data.splits to "
                 "{train: .} if 'train' is a class, or to {train: train} if it is a split."
             )
+        if not within:
+            by_name = splits.by_file_name(train, lambda pair: pair[0], unmarked := dict[str, str]())
+            if len({label for _, label in by_name[TRAIN]}) > 1 or len(known) == 1:  # else the names are the classes'
+                skipped |= unmarked
+                return by_name
         return {TRAIN: train} | {
             split: _with_classes(located[split], known) for split in (VALIDATION, TEST) if split in located
         }

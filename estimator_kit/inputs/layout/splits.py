@@ -1,16 +1,21 @@
-"""Finds the user's own splits: folders at any depth, or lists of ids."""
+"""Finds the user's own splits: folders at any depth, lists of ids, or words in the files' names."""
 
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
-from estimator_kit.inputs import names
+from estimator_kit.inputs import folders, names
 from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.names import TEST
 
 OUTSIDE = "outside the folders of the splits (see data.splits)"
+UNMARKED = "without a split in its name, unlike most images (see data.splits)"
 UNLABELLED_TEST = "in a test split without labels, which is left for predict"
 _ALSO_CLASSES = ("dev", "eval", "evaluation")
 _LIST_FOLDERS = ("ImageSets/Segmentation", "ImageSets", "splits", "lists", "")
+
+T = TypeVar("T")
 
 
 def split_children(candidates: list[str], mask_folders: list[str] | None = None) -> dict[str, list[str]]:
@@ -59,6 +64,27 @@ def locate(path: str, folder: str, split_folders: dict[str, str]) -> tuple[str |
 def relative(path: str, folder: str) -> str:
     """Returns the part of a path below a folder that it starts with."""
     return path.removeprefix(folder).lstrip("/")
+
+
+def by_file_name(examples: list[T], path_of: Callable[[T], str], skipped: dict[str, str]) -> dict[str, list[T]]:
+    """Divides examples by names such as `train_1.bmp` and `testA_7.bmp`, if most have one and there are two splits.
+
+    Args:
+        examples: Those that no folder or list puts in a split.
+        path_of: Returns an example's image file.
+        skipped: Gains the files whose names mention no split, if the others are divided.
+
+    Returns:
+        The examples of each split; else all as `train`.
+    """
+    found: dict[str | None, list[T]] = {split: [] for split in (*names.SPLIT_WORDS, None)}
+    for example in examples:
+        found[names.split_of(folders.stem(path_of(example)))].append(example)
+    marked = {split: own for split, own in found.items() if split and own}
+    if TRAIN not in marked or len(marked) < 2 or 2 * len(found[None]) >= len(examples):
+        return {TRAIN: examples}
+    skipped |= dict.fromkeys(map(path_of, found[None]), UNMARKED)
+    return marked
 
 
 def split_lists(tree: Tree, homes: list[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Turns a data root into splits of images with their masks."""
 
 import functools
+import itertools
 import logging
 import os
 from collections import defaultdict
@@ -51,7 +52,7 @@ class Layout:
     """The lists of ids that were read."""
 
     def find_splits(self) -> dict[str, list[Pair]]:
-        """Returns the examples of each split that folders, annotation files or lists name; else all as `train`."""
+        """Returns the examples of each split that folders, annotation files, lists or file names give; else all as `train`."""
         sets = self._require(self.images.find(self.root), self.root)
         if any(each.split == TRAIN for each in sets):
             self.skipped |= {path: splits.OUTSIDE for each in sets if not each.split for path in each.images}
@@ -63,6 +64,8 @@ class Layout:
         if list(found) == [None]:
             found = self._from_lists(found[None], sets[0])
         named = {split or TRAIN: pairs for split, pairs in found.items()}
+        if list(found) == [None]:
+            named = splits.by_file_name(found[None], lambda pair: pair.image, self.skipped)
         if TRAIN not in named:
             raise UserError(
                 f"{self.root} has only the splits {listing(named)}. Point data.root at the folder that has 'train' "
@@ -83,10 +86,11 @@ class Layout:
         return [pair for pairs in found.values() for pair in pairs]
 
     def named_split(self, paths: list[str]) -> list[Pair]:
-        """Returns the examples in the folders and lists that `data.splits` gives for one split."""
+        """Returns the examples in the folders, lists and image files that `data.splits` gives for one split."""
         sets: dict[tuple, ImageSet] = {}
-        pairs: list[Pair] = []
-        for path in paths:
+        chosen = {os.path.normpath(path) for path in paths if folders.is_image(path)}
+        pairs = [pair for pair in self._everything.values() if os.path.normpath(pair.image) in chosen] if chosen else []
+        for path in itertools.filterfalse(folders.is_image, paths):
             if not files.is_folder(path):
                 self.lists.append(path)
                 pairs += listed(path, self._everything).values()
