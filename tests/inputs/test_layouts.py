@@ -248,6 +248,15 @@ def test_what_is_ambiguous_is_refused_with_its_option(tmp_path):
         read(tmp_path / "c")
 
 
+@pytest.mark.parametrize("name", ["F/{n}.png", "FHand/Spain_{n}_FHand.png", "{s}/F/{n}.png"])
+def test_two_folders_of_images_are_refused_with_their_option(tmp_path, name):
+    image, mask, other = (name.replace("F", folder) for folder in ("S2", "Label", "S1"))
+    expected = write(tmp_path, image, mask, {"train": "train"}, [other])
+    with pytest.raises(UserError, match="several folders of images.*S1.*S2.*data.images"):
+        read(tmp_path)
+    assert read(tmp_path, images=image.split("/")[-2]) == expected
+
+
 def test_an_image_without_its_mask_never_gets_another(tmp_path):
     write(tmp_path, "images/{n}.png", "masks/{n}.png", {"train": ""})
     put_image(tmp_path / "images/5.png", 5)

@@ -21,6 +21,9 @@ from estimator_kit.inputs.names import TEST, split_of
 
 log = logging.getLogger(__name__)
 
+_MOST_IMAGE_FOLDERS = 16
+"""More folders than this are parts of the data, and not different views of the same examples."""
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -97,7 +100,7 @@ class Layout:
                 continue
             for each in self._require(self.images.find_in(path, self.root), path):
                 sets.setdefault((each.folder, each.homes, each.split), each).images.update(each.images)
-        return pairs + [pair for each in sets.values() for pair in self._pairs(each, self.masks.find(each))]
+        return pairs + [pair for each in sets.values() for pair in self._pairs(each, self._find(each))]
 
     def images_to_predict(self) -> dict[str, str]:
         """Returns the images below the root by id, without their masks; none if it holds nothing but images."""
@@ -163,9 +166,29 @@ class Layout:
     def _everything(self) -> dict[str, Pair]:
         return self.by_id(self.named_split([self.root]))
 
+    def _find(self, images: ImageSet) -> Found:
+        """Returns the masks of a set. Refuses one whose subfolders, such as `S1` and `S2`, each fit the same masks."""
+        found = self.masks.find(images)
+        by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+        for path in images.images if 2 * (len(found.masks) + len(found.annotations)) <= len(images.images) else ():
+            top, _, name = splits.relative(path, images.folder).partition("/")
+            if name and path not in found.not_images:
+                by_folder[top][path] = name
+        claims = defaultdict(list)
+        for top, own in by_folder.items() if 1 < len(by_folder) <= _MOST_IMAGE_FOLDERS else ():
+            part = replace(images, folder=os.path.join(images.folder, top), images=own)
+            for mask in {path for paths in self.masks.find_images(part).masks.values() for path in paths}:
+                claims[mask].append(top)
+        if len(rivals := max(claims.values(), key=len, default=[])) > 1:
+            raise UserError(
+                f"{images.folder} has several folders of images for the same masks: {listing(rivals)}. "
+                "Name one with data.images."
+            )
+        return found
+
     def _by_split(self, images: ImageSet) -> dict[str | None, list[Pair]]:
         """Pairs a set. If its own folders name no split, those of its masks may."""
-        found = self.masks.find(images)
+        found = self._find(images)
         pairs = self._pairs(images, found)
         if images.split or images.example or not found:
             return {images.split: pairs}
