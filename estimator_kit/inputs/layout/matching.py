@@ -6,17 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders, names
 
 Names = Mapping[str, str]
 """For each path, the name to match it by: a relative path with its extension."""
+Matches = dict[str, dict[str, str]]
+"""For each image, its mask files with what their names add to its own: `_cat`, or `/cat` in a folder named after it."""
 
 _CUT = re.compile(r"$|(?=[\W_])|(?<=\d)(?=[^\W\d])|(?=mask|label|seg)")
 _OBJECT_NUMBER = re.compile(r"(|.*(?:mask|instance|object|seg|label))(?:[-_ ]+\(?|(?<=[a-z]))\d+\)?")
 _OBJECT_FOLDER, _NUMBERED = "/*", "_N"
 _PLAIN = ("", _OBJECT_FOLDER, "_mask", *folders.IMAGE_SUFFIXES)
-_OTHER_PRODUCTS = re.compile("colou?r|instanceid|object|overlay|vis|viz|preview|part|edge|superpixel")
+_OTHER_PRODUCTS = re.compile(
+    "colou?r|instanceid|overlay|preview|superpixel|visuali|(?<![a-z])(object|vis|viz|part|edge)s?(?![a-z])"
+)
+_WORDS_AND_NUMBER = re.compile(r"[-_. ]\D*[^\W\d_]{2}\D*\d*\)?")
 _ROLE_WORDS = names.IMAGE_WORDS | names.MASK_WORDS | {word for own in names.SPLIT_WORDS.values() for word in own}
 _LOSSY = (".jpg", ".jpeg")
 
@@ -38,20 +42,20 @@ class Matcher:
             names.folded(each).endswith(names.folded(self.image_suffix)) for each in (image, folders.stem(image))
         )
 
-    def match(self, images: Names, masks: Names) -> dict[str, list[str]]:
+    def match(self, images: Names, masks: Names) -> Matches:
         """Returns the mask files of each image that has any.
 
         Names are compared in ever looser forms. A looser one is taken only if it pairs over twice as many images, so
         an image that lacks its mask does not get another's.
         """
         images = {path: name for path, name in images.items() if self.takes(path)}
-        best: dict[str, dict[str, list[str]]] = {}
+        best: dict[str, Matches] = {}
         for image_keys, mask_keys in _forms(images, masks):
             if 2 * len(best) >= min(len(images), len(masks)):
                 break
             if len(found := self._by_suffix(image_keys, mask_keys)) > 2 * len(best):
                 best = found
-        return {image: self._choose(image, own) for image, own in best.items()}
+        return {image: self._choose(own) for image, own in best.items()}
 
     def separate(self, paths: Names) -> tuple[Names, Names]:
         """Tells the images from the masks in a folder that holds both."""
@@ -67,21 +71,26 @@ class Matcher:
             path: paths[path] for path in paths if path in masks
         }
 
-    def _by_suffix(self, images: Mapping[str, str], masks: Mapping[str, str]) -> dict[str, dict[str, list[str]]]:
+    def _by_suffix(self, images: Mapping[str, str], masks: Mapping[str, str]) -> dict[str, Matches]:
         """Returns each image's masks by their suffix, for the suffixes that are most likely to mark masks."""
         by_key = {key: path for path, key in images.items()}
         if len(by_key) < len(images):
             return {}
-        found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        found: dict[str, Matches] = defaultdict(lambda: defaultdict(dict))
         for path, key in masks.items():
             cut = _longest_prefix(key, by_key)
             if cut is not None and (not self.suffixes or self._is_asked_for(_stem(path))):
-                found[by_key[key[:cut]]][_family(key[cut:])].append(path)
+                family = _family(key[cut:])
+                found[by_key[key[:cut]]][family][path] = key[cut:] if family == _OBJECT_FOLDER else family
         counts = Counter(suffix for own in found.values() for suffix in own)
         ranks = {
             suffix: self._rank(suffix)
             for suffix, count in counts.items()
-            if self.suffixes or suffix in _PLAIN or _mask_words(f"{suffix}.") or 2 * count > len(found)
+            if self.suffixes
+            or suffix in _PLAIN
+            or _mask_words(f"{suffix}.")
+            or 2 * count > len(found)
+            or _WORDS_AND_NUMBER.fullmatch(suffix)
         }
         worst = max(1, min(ranks.values(), default=0))
         kept = {
@@ -100,21 +109,9 @@ class Matcher:
             return 0.5
         return 3 if _OTHER_PRODUCTS.search(suffix) else 1 if _mask_words(f"{suffix}.") else 2
 
-    def _choose(self, image: str, by_suffix: dict[str, list[str]]) -> list[str]:
+    def _choose(self, by_suffix: Matches) -> dict[str, str]:
         best = min(map(self._rank, by_suffix))
-        chosen = {suffix: paths for suffix, paths in by_suffix.items() if self._rank(suffix) == best}
-        paths = [path for own in chosen.values() for path in own]
-        if len(chosen) > 1 and not self.suffixes:
-            raise UserError(
-                f"{image} has masks of several kinds: {listing(map(os.path.basename, paths))}. Set data.mask_suffix to "
-                "the end of the name of the right one, or to a list to join several."
-            )
-        if _OBJECT_FOLDER not in chosen and len(set(map(_stem, paths))) < len(paths):
-            raise UserError(
-                f"{image} has several masks with the same id: {listing(paths, 3)}. Remove or rename one, or name "
-                "the right folder with data.masks."
-            )
-        return paths
+        return {path: own[path] for suffix, own in by_suffix.items() if self._rank(suffix) == best for path in own}
 
     def _is_asked_for(self, stem: str) -> bool:
         ends = tuple(_stem(each) if folders.is_image(each) else names.folded(each) for each in self.suffixes)

@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -33,7 +33,7 @@ from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder
 from estimator_kit.inputs.layout.matching import Matcher
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.loader import spread
-from estimator_kit.inputs.masks import generated, regions, run_length
+from estimator_kit.inputs.masks import class_files, generated, regions, run_length
 from estimator_kit.inputs.masks.alignment import Alignment, DrawnOn
 from estimator_kit.inputs.masks.layout import Layout, Pair
 from estimator_kit.inputs.masks.pairing import MASKS, MaskFinder
@@ -43,7 +43,8 @@ from estimator_kit.registry import register
 
 log = logging.getLogger(__name__)
 
-Classes = Mapping[regions.Category | None, int]
+Classes = Mapping[regions.Category | str | None, int]
+"""The class index of each category of annotation files, and of each mask file that shows one class."""
 
 
 def _mask_value(value: Any) -> Any:
@@ -140,9 +141,7 @@ class ImageMasks(FolderData):
         layout = self.model_copy(update=usual)._layout(folders.require_folder(path, "--input"))
         by_id = layout.by_id(layout.complete("--input", layout.all_pairs()))
         layout.check_usage(by_id.values())
-        by_name: dict[str, list[int | str]] = {label: [label] for label in facts.labels}
-        values = MaskValues(self.classes or by_name, tuple(self.void))
-        _, classes = regions.classes_of([pair.annotation for pair in by_id.values() if pair.annotation], values)
+        _, classes = self._classes(list(by_id.values()), facts.labels)
         return self._source(by_id, classes, facts.extra.get("run_order") or self._run_order(list(by_id.values())))
 
     def _layout(self, root: str) -> Layout:
@@ -151,15 +150,35 @@ class ImageMasks(FolderData):
         masks = MaskFinder(tree, self.masks, matcher, columns)
         return Layout(root, ImageFinder(tree, self.images), masks, self.missing_masks)
 
-    def _classes(self, pairs: list[Pair]) -> tuple[list[str], Classes]:
-        """Returns the class names, and the class of each category of annotation files."""
+    def _classes(self, pairs: list[Pair], trained: Sequence[str] = ()) -> tuple[list[str], Classes]:
+        """Returns the class names and what belongs to each. `trained` are the names of a run's classes."""
         annotations = [pair.annotation for pair in pairs if pair.annotation]
-        if (not annotations or any(pair.masks for pair in pairs)) and (names := [*filter(is_name, self.values.listed)]):
+        by_file, names = self._class_files(pairs, trained), [*filter(is_name, self.values.listed)]
+        if names and not by_file and (not annotations or any(pair.masks for pair in pairs)):
             raise UserError(
                 f"data.classes or data.void: '{names[0]}' is neither a level nor a colour such as '#ff8000'. "
-                "Names are for the categories of annotation files, and these masks are images."
+                "Names are for the categories of annotation files, or for masks that have a file for each class."
             )
-        return regions.classes_of(annotations, self.values)
+        by_name: dict[str, list[int | str]] = {label: [label] for label in trained}
+        labels, classes = regions.classes_of(
+            annotations, MaskValues(self.classes or by_name, tuple(self.void)), by_file
+        )
+        return labels, dict(
+            [*classes.items(), *((path, classes[regions.Category(name)]) for path, name in by_file.items())]
+        )
+
+    def _class_files(self, pairs: list[Pair], trained: Sequence[str]) -> dict[str, str]:
+        """Returns the category of each mask file, if there is a file for each class."""
+        masks, joins = {pair.image: pair.masks for pair in pairs}, len(self.mask_suffix) > 1
+        names = [str(value) for value in self.values.listed if is_name(value)]
+        named = [*(self.classes or trained), *names]
+        may_guess = bool(names) or not (self.classes or joins or list(trained) == ["background", "foreground"])
+        found = class_files.class_names(masks, named, may_guess)
+        if not found:
+            class_files.require_one_kind(masks, joins)
+        elif not (self.classes or trained):
+            class_files.require_distinct(masks, found, lambda path: self.values.classify_one(read_raster(path), path))
+        return found
 
     def _run_order(self, pairs: list[Pair]) -> run_length.Order | None:
         """Returns how the run-length table numbers pixels, or None if the masks come from no table."""
@@ -239,6 +258,9 @@ class ImageMasks(FolderData):
             if raster.orientation > 4 and not (is_shown or annotation.size or alignment.drawn_on):
                 raise alignment.ambiguous(annotation.file)  # it fits at either size
             mask = alignment.align(drawn, annotation.file, is_shown)
+        elif any(path in classes for path in pair.masks):
+            parts = ((self._mask(read_raster(path, page), path, alignment, True), classes[path]) for path in pair.masks)
+            mask = class_files.overlay(parts, alignment.shown_size)
         else:
             masks = (self._mask(read_raster(path, page), path, alignment) for path in pair.masks)
             mask = functools.reduce(_overlay, masks, np.zeros(alignment.shown_size, np.int16))
@@ -247,8 +269,9 @@ class ImageMasks(FolderData):
     def _alignment(self, image: Raster, name: str) -> Alignment:
         return Alignment(image, name, self.masks_drawn_on or ("shown" if conversion.current_format().legacy else None))
 
-    def _mask(self, raster: Raster, name: str, alignment: Alignment) -> np.ndarray:
-        mask = orient(self.values.classify(raster, name), raster.orientation)
+    def _mask(self, raster: Raster, name: str, alignment: Alignment, is_one_class: bool = False) -> np.ndarray:
+        classify = self.values.classify_one if is_one_class else self.values.classify
+        mask = orient(classify(raster, name), raster.orientation)
         return alignment.align(mask, name, is_shown=raster.orientation != UPRIGHT)
 
 

@@ -15,6 +15,7 @@ from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.layout import splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder, ImageSet
+from estimator_kit.inputs.masks.class_files import Kind
 from estimator_kit.inputs.masks.pairing import MASKS, Found, MaskFinder, companions
 from estimator_kit.inputs.masks.regions import Annotation
 from estimator_kit.inputs.names import TEST, split_of
@@ -31,8 +32,8 @@ class Pair:
 
     id: str
     image: str
-    masks: list[str] = field(default_factory=list)
-    """The files whose union is the mask."""
+    masks: dict[str, Kind] = field(default_factory=dict)
+    """The files that make up the mask."""
     annotation: Annotation | None = None
     """Or its polygons or runs."""
     missing: str | None = None
@@ -195,7 +196,7 @@ class Layout:
         by_split: dict[str | None, list[Pair]] = defaultdict(list)
         within = splits.split_folders_under(self.images.tree, found.source) if found.masks else {}
         for pair in pairs:
-            by_split[splits.locate(pair.masks[0], found.source, within)[0] if pair.masks else None].append(pair)
+            by_split[splits.locate(min(pair.masks), found.source, within)[0] if pair.masks else None].append(pair)
         if TRAIN in by_split:
             by_split[TRAIN] += by_split.pop(None, [])
         for split in (VALIDATION, TEST) if split_of(found.source) == TRAIN and None in by_split else ():
@@ -217,7 +218,7 @@ class Layout:
             Pair(
                 images.example or os.path.splitext(splits.relative(path, images.folder))[0],
                 path,
-                found.masks.get(path, []),
+                found.masks.get(path, {}),
                 found.annotations.get(path),
                 None if path in paired else found.source,
                 found.unlisted,

@@ -16,6 +16,7 @@ from estimator_kit.inputs.layout import matching, splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageSet, same_for_each_split
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.masks import polygons, run_length, yolo
+from estimator_kit.inputs.masks.class_files import Kind, require_one_kind
 from estimator_kit.inputs.masks.regions import Annotation, AnnotationFile
 
 MASKS = "masks"
@@ -29,7 +30,7 @@ class Found:
     """The masks that one folder or file has for a set of images."""
 
     source: str
-    masks: dict[str, list[str]] = field(default_factory=dict)
+    masks: dict[str, dict[str, Kind]] = field(default_factory=dict)
     """Mask files by the image's path."""
     annotations: dict[str, Annotation] = field(default_factory=dict)
     """Or what an annotation file says about it."""
@@ -78,8 +79,9 @@ class MaskFinder:
 
     def _in_folders(self, images: ImageSet) -> Found | None:
         if images.example and (folder := self._tree.child(images.homes[0], self.name)) and files.is_folder(folder):
-            paths = self._tree.images_under(folder)
-            return Found(folder, dict.fromkeys(images.images, paths) if paths else {})
+            own = {path: splits.relative(os.path.splitext(path)[0], folder) for path in self._tree.images_under(folder)}
+            kinds = {path: Kind("", f"/{name.removeprefix(images.example)}") for path, name in own.items()}
+            return Found(folder, dict.fromkeys(images.images, kinds) if kinds else {})
         sources = [path for path in self._sources(images) if not _is_file(path) and not _same(path, images.folder)]
         return self._best(images, sources, lambda folder: self._in_folder(images, folder))
 
@@ -89,9 +91,29 @@ class MaskFinder:
             paths = [path for path in paths if not _within(path, images.folder)]
         among = frozenset(paths if _within(folder, images.folder) else ())
         own = {path: name for path, name in images.images.items() if path not in among}
-        return Found(folder, self._match(images, own, folder, paths), not_images=among)
+        return Found(
+            folder, self._with_kinds(self._match(images, own, folder, paths), images, folder), not_images=among
+        )
 
-    def _match(self, images: ImageSet, own: matching.Names, folder: str, paths: list[str]) -> dict[str, list[str]]:
+    def _with_kinds(self, matched: matching.Matches, images: ImageSet, folder: str) -> dict[str, dict[str, Kind]]:
+        """Adds the subfolders of each file that its image and its split do not explain."""
+        within = splits.split_folders_under(self._tree, folder)
+
+        def kind(image: str, path: str, suffix: str) -> Kind:
+            if suffix.startswith("/"):
+                return Kind("", "/" + suffix[1:].removeprefix(names.folded(folders.stem(image))))
+            known = _folder_words(images.images[image])
+            own = _folder_words(splits.locate(path, folder, within)[1])
+            return Kind(" ".join(word for word in own if word not in known), suffix)
+
+        return {image: {path: kind(image, path, own[path]) for path in own} for image, own in matched.items()}
+
+    def _one_each(self, matched: matching.Matches, images: ImageSet, folder: str) -> dict[str, str]:
+        """Returns each image's annotation file."""
+        require_one_kind(self._with_kinds(matched, images, folder))
+        return {image: next(iter(own)) for image, own in matched.items()}
+
+    def _match(self, images: ImageSet, own: matching.Names, folder: str, paths: list[str]) -> matching.Matches:
         """Matches by the paths from the two folders; or, if there are splits inside them, from the split's."""
         if images.split and (within := splits.split_folders_under(self._tree, folder)):
             located = {path: splits.locate(path, folder, within) for path in paths}
@@ -112,15 +134,16 @@ class MaskFinder:
         if not matched or not (is_marked or (2 * len(matched) > len(own) and (is_sure or len(matched) == len(own)))):
             return None
         self.skipped |= dict.fromkeys(masks, _WITHOUT_IMAGE)
-        return Found(images.folder, matched, not_images=frozenset(masks))
+        return Found(images.folder, self._with_kinds(matched, images, images.folder), not_images=frozenset(masks))
 
     def _in_labelme(self, images: ImageSet) -> Found | None:
         def in_folder(folder: str) -> Found:
             paths = [path for path in self._tree.files_under(folder) if path.lower().endswith(".json")]
             matched = self._match(images, images.images, folder, paths)
-            if not (matched and polygons.is_labelme(polygons.read_json(next(iter(matched.values()))[0]))):
+            if not (matched and polygons.is_labelme(polygons.read_json(min(next(iter(matched.values())))))):
                 return Found(folder)
-            return Found(folder, annotations={image: polygons.labelme(own[0]) for image, own in matched.items()})
+            chosen = self._one_each(matched, images, folder)
+            return Found(folder, annotations={image: polygons.labelme(path) for image, path in chosen.items()})
 
         sources = [path for path in self._sources(images) if not _is_file(path)]
         if self.name == MASKS:
@@ -135,7 +158,9 @@ class MaskFinder:
             beside = (self._tree.child(home, name) for home in images.homes for name in yolo.DESCRIPTIONS)
             self.descriptions += (described := list(filter(None, beside))[:1])
             known = yolo.read_names(described[0]) if described else {}
-            annotations = {image: yolo.read(own[0], known) for image, own in matched.items()}
+            annotations = {
+                image: yolo.read(path, known) for image, path in self._one_each(matched, images, folder).items()
+            }
             return Found(folder, annotations=annotations, unlisted="empty")
 
         return self._best(images, [path for path in self._sources(images) if not _is_file(path)], in_folder)
@@ -249,6 +274,10 @@ def _suits(path: str, images: ImageSet) -> bool:
 
 def _words(path: str) -> tuple[str, ...]:
     return names.words(os.path.basename(path))
+
+
+def _folder_words(name: str) -> list[str]:
+    return [word for part in name.split("/")[:-1] for word in names.words(part)]
 
 
 def _is_file(path: str) -> bool:

@@ -61,7 +61,7 @@ class Annotation:
             )
         self.regions.append(region)
 
-    def draw(self, size: Size, classes: Mapping[Category | None, int]) -> np.ndarray:
+    def draw(self, size: Size, classes: Mapping[Category | str | None, int]) -> np.ndarray:
         """Returns [height, width] of class indices. Later objects cover earlier ones."""
         if self.size and self.size != size:
             raise UserError(
@@ -121,14 +121,18 @@ def _parts(name: str) -> tuple[str, ...]:
     return tuple(part for part in names.folded(name).replace("\\", "/").split("/") if part not in ("", "."))[-8:]
 
 
-def classes_of(annotations: Iterable[Annotation], values: MaskValues) -> tuple[list[str], dict[Category | None, int]]:
+def classes_of(
+    annotations: Iterable[Annotation], values: MaskValues, by_file: Mapping[str, str]
+) -> tuple[list[str], dict[Category | None, int]]:
     """Returns the class names and each category's class index.
 
     Without `values.classes`, each category that has an object is a class, after the background. With it, a category
-    belongs to the class that lists its name, or else has its name, or else lists its number.
+    belongs to the class that lists its name, or else has its name, or else lists its number. `by_file` has the
+    category of each mask file that shows only one.
     """
     regions = itertools.chain.from_iterable(each.regions for each in annotations)
     locations = {region.category: region.location for region in regions if region.category}
+    locations |= {Category(name): path for path, name in by_file.items()}
     meanings = dict(_RESERVED)
     if values.classes:
         labels = list(values.classes)

@@ -54,6 +54,22 @@ class MaskValues:
             )
         return mask
 
+    def classify_one(self, raster: Raster, name: str) -> np.ndarray:
+        """Like `classify` for a file that shows one class, in any one level or colour on black: gives 1 inside it."""
+        binary = MaskValues(None, tuple(value for value in self.void if not is_name(value)), self.threshold)
+        values = binary._values(raster, name)
+        inside = (values != 0) & (values != _COLOUR)
+        if self.threshold is None and not binary.void and len(np.unique(values[inside])) < 2:
+            return inside.astype(np.int16)
+        try:
+            return binary.classify(raster, name)
+        except UserError:
+            raise UserError(
+                f"{name} is read as one class because of its path, but holds the values "
+                f"{listing(map(_written, np.unique(values)), 8)}. Set data.mask_threshold if its edges are soft. If "
+                "its values are the classes, give them under data.classes and choose the files with data.mask_suffix."
+            ) from None
+
     def encode(self, mask: np.ndarray, labels: Sequence[str] = ()) -> np.ndarray:
         """Returns the pixels of a file for class indices: each class's first value, or its index if it has none."""
         firsts = [own[0] for own in (self.classes or {}).values()]
