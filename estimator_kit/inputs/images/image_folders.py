@@ -10,7 +10,7 @@ from estimator_kit.inputs import folders, generated, names
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.images import images_at, paged_source, read_image
-from estimator_kit.inputs.layout import splits
+from estimator_kit.inputs.layout import class_lists, splits
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.names import TEST
 from estimator_kit.inputs.source import Example, Facts, Source, file_id
@@ -48,7 +48,12 @@ class ImageFolders(FolderData):
         if labelled and len(labels) < 2:
             folder = self.split_paths()[TRAIN][0]
             raise UserError(f"{folder} needs a folder for each of at least two classes, or data.labelled: false.")
-        sources = {split: self._source(pairs, labels) for split, pairs in found.items()}
+        lists = {}
+        if labelled and _lacks_classes(found.get(VALIDATION, []), labels):
+            paths = [path for path, _ in found[VALIDATION]]
+            lists[VALIDATION], own = class_lists.validation_classes(tree, root, paths, labels)
+            found[VALIDATION] = list(zip(paths, own, strict=True))
+        sources = {split: self._source(pairs, labels, lists.get(split)) for split, pairs in found.items()}
         by_id = {path.removeprefix(root).lstrip("/"): label for path, label in found[TRAIN]}
         strata = [by_id[file_id(name)] for name in sources[TRAIN].ids] if self.stratify else None
         return Prepared(self.hold_out(sources, strata=strata), labels, skipped=skipped)
@@ -103,7 +108,7 @@ class ImageFolders(FolderData):
             split: _with_classes(located[split], known) for split in (VALIDATION, TEST) if split in located
         }
 
-    def _source(self, pairs: Images, labels: list[str]) -> Source:
+    def _source(self, pairs: Images, labels: list[str], class_list: str | None = None) -> Source:
         indices, root = {names.composed(label): index for index, label in enumerate(labels)}, self.folder()
         for path, label in pairs if labels else ():
             if not label:
@@ -119,7 +124,8 @@ class ImageFolders(FolderData):
             return {"image": read_image(path, page)} | ({"label": indices[names.composed(label)]} if labels else {})
 
         paths = [path for path, _ in pairs]
-        return paged_source([path.removeprefix(root).lstrip("/") for path in paths], paths, read, paths)
+        ids = [path.removeprefix(root).lstrip("/") for path in paths]
+        return paged_source(ids, paths, read, [*paths, class_list] if class_list else paths)
 
 
 def _images(tree: Tree, folder: str) -> list[str]:
