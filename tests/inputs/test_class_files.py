@@ -47,6 +47,7 @@ def expected(shown=SHOWN, **renamed):
         ("masks/{c}/{n}.png",),
         ("masks/{c}/{n}_mask.png",),
         ("masks/{n}/{c}.png",),
+        ("x{n}/mask_{c}.png", "x{n}/image.png"),
         ("x{n}/masks/{c}.png", "x{n}/images/x{n}.png"),
         ("2. Segmentation/{i}. Any {c}/IDRiD_{n}_{c}.tif", "1. Original Images/IDRiD_{n}.jpg"),
     ],
@@ -54,6 +55,23 @@ def expected(shown=SHOWN, **renamed):
 def test_each_file_is_a_class(tmp_path, layout, shown):
     write(tmp_path, *layout, shown=shown)
     assert read(tmp_path) == expected(shown)
+
+
+@pytest.mark.parametrize("shown", [SHOWN, dict.fromkeys([1, 2, 3], ("cat", "dog"))])
+@pytest.mark.parametrize("mask", ["masks/{n}_{i}.png", "masks/{n}_label{i}.png"])
+def test_numbers_that_do_not_count_objects_need_their_meaning(tmp_path, mask, shown):
+    write(tmp_path, mask, shown=shown)
+    with pytest.raises(UserError, match="classes or objects"):
+        read(tmp_path)
+    assert read(tmp_path, classes={"background": 0, "cat": "_1", "dog": "_2", "hedge": "_3"}) == expected(shown)
+    assert read(tmp_path, classes={"background": 0, "any": 255}) == expected(shown, **dict.fromkeys(PIXELS, "any"))
+
+
+def test_folders_beside_the_images_are_classes_on_request(tmp_path):
+    write(tmp_path, "{c}_masks/{n}.png")
+    with pytest.raises(UserError, match="if each folder is a class"):
+        read(tmp_path)
+    assert read(tmp_path, masks=".") == expected()
 
 
 def test_options_choose_and_join_the_classes(tmp_path):
@@ -67,12 +85,16 @@ def test_options_choose_and_join_the_classes(tmp_path):
         read(tmp_path, classes={"background": 0, "thing": 255})
 
 
-def test_data_with_one_of_the_classes_keeps_its_index(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"classes": {"background": 0} | PIXELS}])
+def test_data_with_one_of_the_classes_keeps_its_index(tmp_path, options):
     write(tmp_path, "train/masks/{c}/{n}.png", "train/images/{n}.png")
     write(tmp_path, "val/masks/{c}/{n}.png", "val/images/{n}.png", {6: ["dog"]})
-    assert read(tmp_path, "validation") == {6: {2: "dog"}}
-    labels = ["background", *PIXELS]
-    assert marked(data(tmp_path).open_labelled(str(tmp_path / "val"), Facts(labels=labels)), labels) == {6: {2: "dog"}}
+    assert read(tmp_path, "validation", **options) == {6: {2: "dog"}}
+    prepared = data(tmp_path, **options).prepare()
+    facts = Facts(labels=prepared.labels, extra=prepared.extra)
+    assert marked(data(tmp_path, **options).open_labelled(str(tmp_path / "val"), facts), facts.labels) == {
+        6: {2: "dog"}
+    }
 
 
 def test_the_smaller_mask_covers_the_larger_and_near_copies_need_naming(tmp_path):
@@ -86,10 +108,17 @@ def test_the_smaller_mask_covers_the_larger_and_near_copies_need_naming(tmp_path
     assert read(tmp_path, classes={"background": 0, "cup": 1, "disc": 2})[1] == {0: "cup", 1: "cup", 2: "disc"}
 
 
-@pytest.mark.parametrize("mask", ["masks/{n}_expert{i}.png", "masks/expert_{i}/{n}.png"])
-def test_numbered_kinds_are_classes_only_if_named(tmp_path, mask):
-    write(tmp_path, mask)
+@pytest.mark.parametrize(
+    ("mask", "shown"),
+    [
+        ("masks/{n}_expert{i}.png", SHOWN),
+        ("masks/{n}_expert{i}.png", {1: ["cat"], 2: ["dog"]}),
+        ("masks/expert_{i}/{n}.png", SHOWN),
+    ],
+)
+def test_numbered_kinds_are_classes_only_if_named(tmp_path, mask, shown):
+    write(tmp_path, mask, shown=shown)
     with pytest.raises(UserError, match="several kinds"):
         read(tmp_path)
     classes = {"background": 0} | {name: f"expert{pixel}" for name, pixel in PIXELS.items()}
-    assert read(tmp_path, classes=classes) == expected()
+    assert read(tmp_path, classes=classes) == expected(shown)

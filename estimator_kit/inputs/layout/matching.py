@@ -80,8 +80,7 @@ class Matcher:
         for path, key in masks.items():
             cut = _longest_prefix(key, by_key)
             if cut is not None and (not self.suffixes or self._is_asked_for(_stem(path))):
-                family = _family(key[cut:])
-                found[by_key[key[:cut]]][family][path] = key[cut:] if family == _OBJECT_FOLDER else family
+                found[by_key[key[:cut]]][family(key[cut:])][path] = key[cut:]
         counts = Counter(suffix for own in found.values() for suffix in own)
         ranks = {
             suffix: self._rank(suffix)
@@ -133,7 +132,7 @@ def _longest_prefix(key: str, known: Collection[str], most: int | None = None) -
     return next((cut for cut in reversed(cuts) if (most is None or cut <= most) and key[:cut] in known), None)
 
 
-def _family(suffix: str) -> str:
+def family(suffix: str) -> str:
     """Returns one name for the suffixes of an image's several objects: `_mask` for `_mask` and `_mask_2`."""
     if suffix.startswith("/"):
         return _OBJECT_FOLDER
@@ -158,7 +157,8 @@ def _forms(images: Names, masks: Names) -> Iterator[tuple[dict[str, str], dict[s
 
 
 def _without_roles(name: str) -> str:
-    return "/".join("_".join(word for word in names.words(part) if word not in _ROLE_WORDS) for part in name.split("/"))
+    parts = ("_".join(word for word in names.words(part) if word not in _ROLE_WORDS) for part in name.split("/"))
+    return "/".join(parts).rstrip("/")
 
 
 def _mask_words(name: str) -> int:

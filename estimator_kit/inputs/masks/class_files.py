@@ -11,9 +11,11 @@ import numpy as np
 
 from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders, names
+from estimator_kit.inputs.layout.matching import family
 
 _CLASS_NAME = re.compile(r"\D{2,}|class_\d+")
 _IMAGES_COMPARED = 8
+_ONE_CLASS = "{background: 0, foreground: 255}"
 _ADVICE = (
     "Choose one with data.mask_suffix or data.masks. If each is a class, list their names under data.classes, "
     "as in {background: 0, pet: [cat, dog]}."
@@ -68,13 +70,43 @@ def require_one_kind(masks: Masks, joins_suffixes: bool = False) -> None:
     """Refuses an image whose files are not just the objects of one mask."""
     for image, own in masks.items():
         paths = [path for path, kind in own.items() if not kind.suffix.startswith("/")]
-        if len({(own[path].folder, joins_suffixes or own[path].suffix) for path in paths}) > 1:
+        if len({(own[path].folder, joins_suffixes or family(own[path].suffix)) for path in paths}) > 1:
             raise UserError(f"{image} has masks of several kinds: {listing(paths, 3)}. {_ADVICE}")
         if len({names.folded(folders.stem(path)) for path in paths}) < len(paths):
             raise UserError(
                 f"{image} has several masks with the same id: {listing(paths, 3)}. Remove or rename one, or name "
                 "the right folder with data.masks."
             )
+
+
+def require_one_class(masks: Masks) -> None:
+    """Refuses suffixes that may or may not mark classes: `1_grade3.png` with `2_grade4.png`, or telling numbers.
+
+    Objects are counted without gaps, and their count varies. Numbers that recur in any other way may be classes.
+    """
+    suffixes = [
+        {path: kind.suffix for path, kind in own.items() if not kind.suffix.startswith("/")} for own in masks.values()
+    ]
+    kinds = {
+        names.parse(key(family(suffix)))[1]: path for own in suffixes for path, suffix in own.items() if key(suffix)
+    }
+    numbers = [sorted({int(key(each)) for each in own.values() if key(each).isdecimal()}) for own in suffixes]
+    numbers = list(filter(None, numbers))
+    distinct = sorted(set(itertools.chain(*numbers)))
+    has_gaps = any(own != distinct[: len(own)] for own in numbers)
+    is_constant = len(numbers) > 2 and all(own == distinct for own in numbers)
+    if 1 < len(distinct) <= sum(map(len, numbers)) / 2 and (has_gaps or is_constant):
+        raise UserError(
+            f"The numbers that end the masks' names ({listing(map(str, distinct), 4)}) may be classes or objects. "
+            f"Set data.classes to {{background: 0, cat: _{distinct[0]}, dog: _{distinct[1]}}} for classes, or to "
+            f"{_ONE_CLASS} for objects."
+        )
+    kinds.pop((), None)
+    if len(kinds) > 1:
+        raise UserError(
+            f"The masks are of several kinds: {listing(kinds.values(), 3)}. {_ADVICE} If not, give their levels "
+            f"there: {_ONE_CLASS}."
+        )
 
 
 def require_distinct(masks: Masks, classes: Mapping[str, str], read: Callable[[str], np.ndarray]) -> None:
@@ -88,8 +120,8 @@ def require_distinct(masks: Masks, classes: Mapping[str, str], read: Callable[[s
             continue
         for one, other in itertools.combinations(sorted(inside), 2):
             if inside[one].shape == inside[other].shape:
-                shared[one, other] += np.count_nonzero(inside[one] & inside[other])
-                either[one, other] += np.count_nonzero(inside[one] | inside[other])
+                shared[one, other] += int(np.sum(inside[one] & inside[other]))
+                either[one, other] += int(np.sum(inside[one] | inside[other]))
     for pair, count in shared.items():
         if 2 * count > either[pair]:
             where = os.path.commonpath(list(classes))

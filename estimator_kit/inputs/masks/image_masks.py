@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -124,7 +124,8 @@ class ImageMasks(FolderData):
         sources = self.hold_out(sources)
         self._require_two_classes(sources[TRAIN], labels)
         also_read = layout.lists + layout.masks.descriptions
-        extra = {"run_order": order} if order else {}
+        extra: dict[str, Any] = {"run_order": order} if order else {}
+        extra |= {"class_files": True} if any(isinstance(key, str) for key in classes) else {}
         return Prepared(sources, labels, extra, skipped=layout.masks.skipped | layout.skipped, also_read=also_read)
 
     def open(self, path: str, facts: Facts) -> Source:
@@ -141,7 +142,7 @@ class ImageMasks(FolderData):
         layout = self.model_copy(update=usual)._layout(folders.require_folder(path, "--input"))
         by_id = layout.by_id(layout.complete("--input", layout.all_pairs()))
         layout.check_usage(by_id.values())
-        _, classes = self._classes(list(by_id.values()), facts.labels)
+        _, classes = self._classes(list(by_id.values()), facts)
         return self._source(by_id, classes, facts.extra.get("run_order") or self._run_order(list(by_id.values())))
 
     def _layout(self, root: str) -> Layout:
@@ -150,16 +151,16 @@ class ImageMasks(FolderData):
         masks = MaskFinder(tree, self.masks, matcher, columns)
         return Layout(root, ImageFinder(tree, self.images), masks, self.missing_masks)
 
-    def _classes(self, pairs: list[Pair], trained: Sequence[str] = ()) -> tuple[list[str], Classes]:
-        """Returns the class names and what belongs to each. `trained` are the names of a run's classes."""
+    def _classes(self, pairs: list[Pair], run: Facts | None = None) -> tuple[list[str], Classes]:
+        """Returns the class names and what belongs to each. New data keeps the classes of the `run`."""
         annotations = [pair.annotation for pair in pairs if pair.annotation]
-        by_file, names = self._class_files(pairs, trained), [*filter(is_name, self.values.listed)]
+        by_file, names = self._class_files(pairs, run), [*filter(is_name, self.values.listed)]
         if names and not by_file and (not annotations or any(pair.masks for pair in pairs)):
             raise UserError(
                 f"data.classes or data.void: '{names[0]}' is neither a level nor a colour such as '#ff8000'. "
                 "Names are for the categories of annotation files, or for masks that have a file for each class."
             )
-        by_name: dict[str, list[int | str]] = {label: [label] for label in trained}
+        by_name: dict[str, list[int | str]] = {label: [label] for label in run.labels} if run else {}
         labels, classes = regions.classes_of(
             annotations, MaskValues(self.classes or by_name, tuple(self.void)), by_file
         )
@@ -167,16 +168,18 @@ class ImageMasks(FolderData):
             [*classes.items(), *((path, classes[regions.Category(name)]) for path, name in by_file.items())]
         )
 
-    def _class_files(self, pairs: list[Pair], trained: Sequence[str]) -> dict[str, str]:
+    def _class_files(self, pairs: list[Pair], run: Facts | None) -> dict[str, str]:
         """Returns the category of each mask file, if there is a file for each class."""
         masks, joins = {pair.image: pair.masks for pair in pairs}, len(self.mask_suffix) > 1
         names = [str(value) for value in self.values.listed if is_name(value)]
-        named = [*(self.classes or trained), *names]
-        may_guess = bool(names) or not (self.classes or joins or list(trained) == ["background", "foreground"])
+        named = [*(self.classes or (run.labels if run else ())), *names]
+        may_guess = "class_files" in run.extra if run else bool(names) or not (self.classes or joins)
         found = class_files.class_names(masks, named, may_guess)
         if not found:
             class_files.require_one_kind(masks, joins)
-        elif not (self.classes or trained):
+            if may_guess and self.mask_threshold is None:
+                class_files.require_one_class(masks)
+        elif not named:
             class_files.require_distinct(masks, found, lambda path: self.values.classify_one(read_raster(path), path))
         return found
 

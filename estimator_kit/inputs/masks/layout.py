@@ -56,7 +56,7 @@ class Layout:
     """The lists of ids that were read."""
 
     def find_splits(self) -> dict[str, list[Pair]]:
-        """Returns the examples of each split that folders, annotation files, lists or file names give; else all as `train`."""
+        """Returns the examples of each split that folders, annotations, lists or names give; else all as `train`."""
         sets = self._require(self.images.find(self.root), self.root)
         if any(each.split == TRAIN for each in sets):
             self.skipped |= {path: splits.OUTSIDE for each in sets if not each.split for path in each.images}

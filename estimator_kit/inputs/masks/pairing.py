@@ -235,7 +235,8 @@ class MaskFinder:
             if len(found) > 1:
                 raise UserError(
                     f"The images in {images.folder} have masks in several places: "
-                    f"{listing(each.source for each in found)}. Name the right one with data.masks."
+                    f"{listing(each.source for each in found)}. Name the right one with data.masks, or set it to "
+                    "'.' if each folder is a class."
                 )
             if found:
                 for path in itertools.filterfalse(_is_file, sources):
