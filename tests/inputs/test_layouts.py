@@ -76,6 +76,16 @@ WITH_SPLITS = {
     "mmseg": ("img_dir/{s}/{n}.jpg", "ann_dir/{s}/{n}.png"),
     "coco-stuff": ("images/{s}2017/{n}.jpg", "annotations/{s}2017/{n}.png"),
     "nnunet": ("images{s}/a_{n}_0000.png", "labels{s}/a_{n}.png", {"train": "Tr", "test": "Ts"}),
+    "glas": ("Warwick QU/{s}_{n}.bmp", "Warwick QU/{s}_{n}_anno.bmp", USUAL | {"test": "testA"}),
+    "in file names": ("images/{n}_{s}.png", "masks/{n}_{s}.png"),
+    "x and y": ("x_{s}/{n}.png", "y_{s}/{n}.png"),
+    "x and y inside": ("{s}/X/{n}.png", "{s}/Y/{n}.png"),
+    "duts": ("DUTS-{s}/DUTS-{s}-Image/{n}.jpg", "DUTS-{s}/DUTS-{s}-Mask/{n}.png", {"train": "TR", "test": "TE"}),
+    "numbered": (
+        "1. Original Images/{s} Set/{n}.jpg",
+        "2. All Segmentation Groundtruths/{s} Set/{n}.tif",
+        {"train": "a. Training", "test": "b. Testing"},
+    ),
     "roboflow": ("{s}/{n}_jpg.rf.ab.jpg", "{s}/{n}_jpg.rf.ab_mask.png", USUAL | {"validation": "valid"}),
     "deepglobe": ("{s}/{n}_sat.jpg", "{s}/{n}_mask.png"),
     "polyps": ("{s}Dataset/image/{n}.png", "{s}Dataset/masks/{n}.png", {"train": "Train", "test": "Test"}),
@@ -155,6 +165,8 @@ def test_masks_are_found_with_no_options(tmp_path, layout):
         ("inside", {"splits": {split: f"images/{name}" for split, name in USUAL.items()}}),
         ("cityscapes", {"images": "leftImg8bit", "masks": "gtFine", "mask_suffix": "_labelIds"}),
         ("cityscapes", {"splits": {split: f"leftImg8bit/{name}/*" for split, name in USUAL.items()}}),
+        ("glas", {"splits": {split: f"*/{name}*.bmp" for split, name in USUAL.items()}}),
+        ("duts", {"splits": {"train": "DUTS-TR", "test": "DUTS-TE"}}),
         ("drive", {"masks": "1st_manual"}),
         ("deepglobe", {"images": ".", "masks": "."}),
     ],
@@ -236,6 +248,15 @@ def test_what_is_ambiguous_is_refused_with_its_option(tmp_path):
         read(tmp_path / "c")
 
 
+@pytest.mark.parametrize("name", ["F/{n}.png", "FHand/Spain_{n}_FHand.png", "{s}/F/{n}.png"])
+def test_two_folders_of_images_are_refused_with_their_option(tmp_path, name):
+    image, mask, other = (name.replace("F", folder) for folder in ("S2", "Label", "S1"))
+    expected = write(tmp_path, image, mask, {"train": "train"}, [other])
+    with pytest.raises(UserError, match="several folders of images.*S1.*S2.*data.images"):
+        read(tmp_path)
+    assert read(tmp_path, images=image.split("/")[-2]) == expected
+
+
 def test_an_image_without_its_mask_never_gets_another(tmp_path):
     write(tmp_path, "images/{n}.png", "masks/{n}.png", {"train": ""})
     put_image(tmp_path / "images/5.png", 5)
@@ -289,13 +310,26 @@ def test_a_split_is_never_taken_for_a_class(tmp_path, folder, spellings):
 
 
 def test_a_class_is_not_taken_for_a_split(tmp_path):
-    labels = ["bullet_train", "test_tube", "train", "train_station"]
+    labels = ["bullet_train", "flag_te", "flag_tr", "test_tube", "train", "train_station"]
     for name in labels:
         put_image(tmp_path / name / "0.png", 0)
     assert classes(tmp_path) == {"train": [(name, 0) for name in labels]}
     put_image(tmp_path / "test/0.png", 0)
     with pytest.raises(UserError, match="if 'train' is a class"):
         classes(tmp_path)
+
+
+def test_splits_in_file_names_can_be_ignored(tmp_path):
+    write(tmp_path / "a", *WITH_SPLITS["glas"])
+    assert read(tmp_path / "a", splits={"train": "."}) == {"train": [1, 2, 3, 4, 10, 11, 12, 13]}
+    for number, name in enumerate(["cat/train_1", "dog/train_2", "dog/val_1", "dog/stray"]):
+        put_image(tmp_path / f"b/{name}.png", number)
+    assert classes(tmp_path / "b") == {"train": [("cat", 0), ("dog", 1)], "validation": [("dog", 2)]}
+    assert list(unused(tmp_path / "b", "ImageFolders").values()) == [["dog/stray.png"]]
+    assert len(classes(tmp_path / "b", splits={"train": "."})["train"]) == 4
+    for name in ("train", "test_tube"):
+        put_image(tmp_path / f"c/{name}/{name}_1.png", 0)
+    assert classes(tmp_path / "c") == {"train": [("test_tube", 0), ("train", 0)]}
 
 
 def test_a_split_among_the_class_folders(tmp_path):

@@ -1,6 +1,7 @@
 """Turns a data root into splits of images with their masks."""
 
 import functools
+import itertools
 import logging
 import os
 from collections import defaultdict
@@ -14,11 +15,15 @@ from estimator_kit.inputs.base import TRAIN, VALIDATION
 from estimator_kit.inputs.formats.lists import listed
 from estimator_kit.inputs.layout import splits
 from estimator_kit.inputs.layout.image_sets import IMAGES, ImageFinder, ImageSet
+from estimator_kit.inputs.masks.class_files import Kind
 from estimator_kit.inputs.masks.pairing import MASKS, Found, MaskFinder, companions
 from estimator_kit.inputs.masks.regions import Annotation
 from estimator_kit.inputs.names import TEST, split_of
 
 log = logging.getLogger(__name__)
+
+_MOST_IMAGE_FOLDERS = 16
+"""More folders than this are parts of the data, and not different views of the same examples."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,8 @@ class Pair:
 
     id: str
     image: str
-    masks: list[str] = field(default_factory=list)
-    """The files whose union is the mask."""
+    masks: dict[str, Kind] = field(default_factory=dict)
+    """The files that make up the mask."""
     annotation: Annotation | None = None
     """Or its polygons or runs."""
     missing: str | None = None
@@ -51,7 +56,7 @@ class Layout:
     """The lists of ids that were read."""
 
     def find_splits(self) -> dict[str, list[Pair]]:
-        """Returns the examples of each split that folders, annotation files or lists name; else all as `train`."""
+        """Returns the examples of each split that folders, annotations, lists or names give; else all as `train`."""
         sets = self._require(self.images.find(self.root), self.root)
         if any(each.split == TRAIN for each in sets):
             self.skipped |= {path: splits.OUTSIDE for each in sets if not each.split for path in each.images}
@@ -63,6 +68,8 @@ class Layout:
         if list(found) == [None]:
             found = self._from_lists(found[None], sets[0])
         named = {split or TRAIN: pairs for split, pairs in found.items()}
+        if list(found) == [None]:
+            named = splits.by_file_name(found[None], lambda pair: pair.image, self.skipped)
         if TRAIN not in named:
             raise UserError(
                 f"{self.root} has only the splits {listing(named)}. Point data.root at the folder that has 'train' "
@@ -83,17 +90,18 @@ class Layout:
         return [pair for pairs in found.values() for pair in pairs]
 
     def named_split(self, paths: list[str]) -> list[Pair]:
-        """Returns the examples in the folders and lists that `data.splits` gives for one split."""
+        """Returns the examples in the folders, lists and image files that `data.splits` gives for one split."""
         sets: dict[tuple, ImageSet] = {}
-        pairs: list[Pair] = []
-        for path in paths:
+        chosen = {os.path.normpath(path) for path in paths if folders.is_image(path)}
+        pairs = [pair for pair in self._everything.values() if os.path.normpath(pair.image) in chosen] if chosen else []
+        for path in itertools.filterfalse(folders.is_image, paths):
             if not files.is_folder(path):
                 self.lists.append(path)
                 pairs += listed(path, self._everything).values()
                 continue
             for each in self._require(self.images.find_in(path, self.root), path):
                 sets.setdefault((each.folder, each.homes, each.split), each).images.update(each.images)
-        return pairs + [pair for each in sets.values() for pair in self._pairs(each, self.masks.find(each))]
+        return pairs + [pair for each in sets.values() for pair in self._pairs(each, self._find(each))]
 
     def images_to_predict(self) -> dict[str, str]:
         """Returns the images below the root by id, without their masks; none if it holds nothing but images."""
@@ -159,16 +167,36 @@ class Layout:
     def _everything(self) -> dict[str, Pair]:
         return self.by_id(self.named_split([self.root]))
 
+    def _find(self, images: ImageSet) -> Found:
+        """Returns the masks of a set. Refuses one whose subfolders, such as `S1` and `S2`, each fit the same masks."""
+        found = self.masks.find(images)
+        by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+        for path in images.images if 2 * (len(found.masks) + len(found.annotations)) <= len(images.images) else ():
+            top, _, name = splits.relative(path, images.folder).partition("/")
+            if name and path not in found.not_images:
+                by_folder[top][path] = name
+        claims = defaultdict(list)
+        for top, own in by_folder.items() if 1 < len(by_folder) <= _MOST_IMAGE_FOLDERS else ():
+            part = replace(images, folder=os.path.join(images.folder, top), images=own)
+            for mask in {path for paths in self.masks.find_images(part).masks.values() for path in paths}:
+                claims[mask].append(top)
+        if len(rivals := max(claims.values(), key=len, default=[])) > 1:
+            raise UserError(
+                f"{images.folder} has several folders of images for the same masks: {listing(rivals)}. "
+                "Name one with data.images."
+            )
+        return found
+
     def _by_split(self, images: ImageSet) -> dict[str | None, list[Pair]]:
         """Pairs a set. If its own folders name no split, those of its masks may."""
-        found = self.masks.find(images)
+        found = self._find(images)
         pairs = self._pairs(images, found)
         if images.split or images.example or not found:
             return {images.split: pairs}
         by_split: dict[str | None, list[Pair]] = defaultdict(list)
         within = splits.split_folders_under(self.images.tree, found.source) if found.masks else {}
         for pair in pairs:
-            by_split[splits.locate(pair.masks[0], found.source, within)[0] if pair.masks else None].append(pair)
+            by_split[splits.locate(min(pair.masks), found.source, within)[0] if pair.masks else None].append(pair)
         if TRAIN in by_split:
             by_split[TRAIN] += by_split.pop(None, [])
         for split in (VALIDATION, TEST) if split_of(found.source) == TRAIN and None in by_split else ():
@@ -190,7 +218,7 @@ class Layout:
             Pair(
                 images.example or os.path.splitext(splits.relative(path, images.folder))[0],
                 path,
-                found.masks.get(path, []),
+                found.masks.get(path, {}),
                 found.annotations.get(path),
                 None if path in paired else found.source,
                 found.unlisted,
