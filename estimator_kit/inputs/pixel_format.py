@@ -32,7 +32,7 @@ class PixelFormat(Pixels):
     """
 
     legacy: bool = False
-    """For runs that saved no format: at most three bands, no missing values, and the high byte of 16-bit colour."""
+    """For runs that saved no format: at most three bands, no missing values, 8-bit colour, and a stack's first page."""
 
     @property
     def span(self) -> tuple[float, float]:

@@ -111,3 +111,13 @@ def test_pages_may_be_bands(tmp_path):
         prepare_in_format(kit.Data.model_validate(options))
     source = prepare_in_format(kit.Data.model_validate(options | {"pixels": {"pages": "bands"}})).splits["train"]
     assert list(source.ids) == ["v0"] and source.read(0)["image"][0, 0].tolist() == list(range(6))
+
+
+def test_a_stack_is_refused_where_one_image_is_expected_unless_the_run_saved_no_format(tmp_path):
+    write_stack(tmp_path / "a.tif", [np.full((20, 24), level) for level in (7, 8)])
+    (tmp_path / "captions.csv").write_text("image,caption\na.tif,cells")
+    data = kit.Data.model_validate({"class": "Captions", "root": str(tmp_path), "holdout": 0})
+    for read in (lambda: kit.read_image(f"{tmp_path}/a.tif"), lambda: prepare_in_format(data).splits["train"].read(0)):
+        with pytest.raises(kit.UserError, match="a.tif is a stack of 2 pages.*pages: bands.*`page`"):
+            read()
+    assert (prepare_in_format(data, Facts().pixels).splits["train"].read(0)["image"] == 7).all()

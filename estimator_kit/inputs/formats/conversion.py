@@ -21,7 +21,7 @@ _DEFAULT = PixelFormat()
 
 # The decoder finds the format here, so that no data class, a user's included, has to pass it along.
 _format: ContextVar[PixelFormat | None] = ContextVar("format", default=None)
-_pages_are_bands = ContextVar("pages_are_bands", default=False)
+_paging: ContextVar[Pixels | None] = ContextVar("paging", default=None)
 _recorded: ContextVar[list[Raster] | None] = ContextVar("recorded", default=None)
 
 
@@ -44,9 +44,9 @@ def in_format(source: Source, pixels: PixelFormat) -> Source:
     return dataclasses.replace(source, read=read)
 
 
-def paging(pixels: Pixels | None) -> contextlib.AbstractContextManager[bool]:
-    """Applies the option `pages`, which matters already when examples are listed."""
-    return _setting(_pages_are_bands, pixels is not None and pixels.pages == "bands")
+def paging(pixels: Pixels | None) -> contextlib.AbstractContextManager[Pixels | None]:
+    """Applies `pages` and `legacy`, which matter already when examples are listed."""
+    return _setting(_paging, pixels)
 
 
 def recording() -> contextlib.AbstractContextManager[list[Raster]]:
@@ -64,7 +64,14 @@ def _setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
 
 
 def pages_are_bands() -> bool:
-    return _pages_are_bands.get()
+    pixels = _paging.get()
+    return pixels is not None and pixels.pages == "bands"
+
+
+def is_legacy() -> bool:
+    """Whether files are being decoded for a run that saved no format."""
+    pixels = _paging.get()
+    return isinstance(pixels, PixelFormat) and pixels.legacy
 
 
 def current_format() -> PixelFormat:

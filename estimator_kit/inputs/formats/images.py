@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,13 +11,13 @@ from PIL import Image
 from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders
-from estimator_kit.inputs.formats.conversion import pages_are_bands, to_image
+from estimator_kit.inputs.formats.conversion import is_legacy, pages_are_bands, to_image
 from estimator_kit.inputs.formats.decoders import bitmaps, tiff
 from estimator_kit.inputs.formats.raster import Raster
 from estimator_kit.inputs.source import Example, Source, page_id
 
 
-def read_image(path: str, page: int = 0) -> np.ndarray:
+def read_image(path: str, page: int | None = None) -> np.ndarray:
     """Reads an image file as a network's input.
 
     The image is turned as its EXIF data asks, grey becomes RGB, and transparency shows white. Deep values (more than
@@ -26,30 +27,30 @@ def read_image(path: str, page: int = 0) -> np.ndarray:
 
     Args:
         path: A local path or a URL. The file may be PNG, JPEG, TIFF, AVIF, WebP, BMP, GIF or PPM.
-        page: The image to read from a TIFF stack, from 0. `page_count` gives their number.
+        page: The image to read from a TIFF stack, from 0. A stack needs it; `page_count` gives their number.
 
     Returns:
         [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
 
     Raises:
-        UserError: The file is missing, damaged or above a limit.
+        UserError: The file is missing, damaged or above a limit, or is a stack and no page is given.
     """
     return to_image(read_raster(path, page), path)
 
 
-def decode_image(content: bytes, name: str, page: int = 0) -> np.ndarray:
+def decode_image(content: bytes, name: str, page: int | None = None) -> np.ndarray:
     """Decodes the bytes of an image file, as `read_image` does a file.
 
     Args:
         content: The whole file.
         name: What error messages call it.
-        page: The image to decode from a TIFF stack, from 0.
+        page: The image to decode from a TIFF stack, from 0. A stack needs it.
 
     Returns:
         [height, width, channels] from 0 to 255: uint8, or float32 for a deep file.
 
     Raises:
-        UserError: The content is damaged or above a limit.
+        UserError: The content is damaged or above a limit, or is a stack and no page is given.
     """
     return to_image(decode_raster(content, name, page), name)
 
@@ -65,22 +66,26 @@ def page_count(path: str) -> int:
         return tiff.page_count(file, path, pages_are_bands()) if file.read(4) in tiff.SIGNATURES else 1
 
 
-def read_raster(path: str, page: int = 0) -> Raster:
+def read_raster(path: str, page: int | None = None) -> Raster:
     """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
     with files.reading(path), files.open_binary(path) as file:
         if (signature := file.read(4)) in tiff.SIGNATURES:
-            return tiff.decode(file, path, page, pages_are_bands())
+            return _decode_tiff(file, path, page)
         content = signature + file.read()
     return decode_raster(content, path, page)
 
 
-def decode_raster(content: bytes, name: str, page: int = 0) -> Raster:
+def decode_raster(content: bytes, name: str, page: int | None = None) -> Raster:
     """Decodes the bytes of a file, as `read_raster` does a file."""
     if content.startswith(tiff.SIGNATURES):
-        return tiff.decode(io.BytesIO(content), name, page, pages_are_bands())
+        return _decode_tiff(io.BytesIO(content), name, page)
     if page:
         raise UserError(f"{name} has no page {page}: it is a single image.")
     return bitmaps.decode(content, name)
+
+
+def _decode_tiff(file: Any, name: str, page: int | None) -> Raster:
+    return tiff.decode(file, name, 0 if page is None and is_legacy() else page, pages_are_bands())
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

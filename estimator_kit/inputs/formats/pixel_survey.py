@@ -30,7 +30,7 @@ def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
     Returns:
         The prepared data, with that format as `pixels`.
     """
-    with conversion.paging(data.pixels):
+    with conversion.paging(saved.updated(data.pixels) if saved else data.pixels):
         prepared = data.prepare()
     if prepared.pixels and prepared.pixels.updated(data.pixels) != prepared.pixels:
         raise UserError("data.pixels differs from what this data was converted with. Remove it, or convert again.")

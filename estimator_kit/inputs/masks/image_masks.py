@@ -265,7 +265,7 @@ def _require_equal_pages(by_id: dict[str, Pair], source: Source) -> None:
         for path, count in masks.items():
             if count != counts[name]:
                 for each in (pair.image, *pair.masks):
-                    read_raster(each)  # a damaged file counts one page, and this gives the true cause
+                    read_raster(each, 0)  # a damaged file counts one page, and this gives the true cause
                 raise UserError(
                     f"{pair.image} has {counts[name]} page(s), but its mask {path} has {count}. Each page is an "
                     "example, and needs a page of the mask. If they are its bands, set data.pixels.pages: bands."

@@ -62,10 +62,16 @@ def page_count(file: Any, name: str, as_bands: bool) -> int:
     return 1
 
 
-def decode(file: Any, name: str, page: int, as_bands: bool) -> Raster:
+def decode(file: Any, name: str, page: int | None, as_bands: bool) -> Raster:
     """Decodes one image of an open TIFF file, and reads only that part. `as_bands` makes one image of all."""
     with _opened(file, name) as tiff:
         stack = _stack(tiff, name, as_bands)
+        if page is None and len(stack) > 1:
+            raise UserError(
+                f"{name} is a stack of {len(stack)} pages, where one image is expected. Save each page as a file, or "
+                "set data.pixels.pages: bands if they are one image's bands. In Python, choose one with `page`."
+            )
+        page = page or 0
         if not 0 <= page < len(stack):
             raise UserError(f"{name} has no page {page}: its pages are numbered from 0 to {len(stack) - 1}.")
         parts = [tiff.pages[position] for position in stack.of_image(page)]
