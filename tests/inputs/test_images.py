@@ -96,9 +96,21 @@ def test_a_file_that_is_cut_short_is_refused_by_name(kind, fraction):
         decode_image(content[: int(fraction * len(content))], "cut.img")
 
 
-@pytest.mark.parametrize("write", [imagecodecs.png_encode, as_tiff])
+def as_ppm(values):
+    return b"P6\n# a comment\n%d %d\n65535\n" % values.shape[1::-1] + values.astype(">u2").tobytes()
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("bands", [1, 3, 4])
+def test_a_deep_avif_keeps_its_depth(bits, bands):
+    values = noise(8, 12, bands, dtype="u2", high=2**bits)
+    content = imagecodecs.avif_encode(values.squeeze(), level=100, bitspersample=bits, numthreads=1)
+    np.testing.assert_allclose(decode_raster(content, "x").values, values * (65535 / (2**bits - 1)), atol=1)
+
+
+@pytest.mark.parametrize("write", [imagecodecs.png_encode, as_tiff, as_ppm])
 def test_16_bit_colour_keeps_its_low_byte(write):
-    values = noise(9, 9, 3, dtype="u2", high=1024)
+    values = noise(9, 7, 3, dtype="u2", high=1024)
     np.testing.assert_array_equal(decode_raster(write(values), "x").values, values)
 
 
@@ -241,9 +253,10 @@ def test_an_image_that_was_decoded_beforehand_is_scaled_too():
 
 def test_a_run_that_saved_no_format_keeps_its_scale():
     grey, colour = noise(8, 8, dtype="u2", high=4096), noise(8, 8, 3, dtype="u2", high=65536)
-    source = in_format(source_of([as_tiff(grey), as_tiff(colour)]), PixelFormat(legacy=True))
+    source = in_format(source_of([as_tiff(grey), as_tiff(colour), as_ppm(colour)]), PixelFormat(legacy=True))
     np.testing.assert_array_equal(source.read(0)["image"][..., 2], grey / np.float32(257), strict=True)
     np.testing.assert_array_equal(source.read(1)["image"], (colour >> 8).astype("u1"), strict=True)
+    np.testing.assert_array_equal(source.read(2)["image"], np.round(colour / 257).astype("u1"), strict=True)
 
 
 @pytest.mark.parametrize(

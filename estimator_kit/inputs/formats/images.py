@@ -81,7 +81,7 @@ def decode_raster(content: bytes, name: str, page: int | None = None) -> Raster:
         return _decode_tiff(io.BytesIO(content), name, page)
     if page:
         raise UserError(f"{name} has no page {page}: it is a single image.")
-    return bitmaps.decode(content, name)
+    return bitmaps.decode(content, name, is_legacy())
 
 
 def _decode_tiff(file: Any, name: str, page: int | None) -> Raster:

@@ -32,6 +32,7 @@ _NOT_READ = {
     rb"\0\0\0\x0cJXL |\xff\x0a": "it is a JPEG XL file, which is not supported",
     rb".{128}DICM": "it is a DICOM file, which is not supported",
 }
+_PPM_HEADER = re.compile(rb"P([36])(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)")
 _ORIENTATION_TAG = 274
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _JPEG_METADATA_MARKERS = {*range(0xE0, 0xEE), 0xEF, 0xFE}  # 0xEE, Adobe's, gives the colour space
@@ -40,9 +41,14 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about metadata
 
 
-def decode(content: bytes, name: str) -> Raster:
-    """Decodes any supported format but TIFF. Of an animation, it gives the first frame."""
+def decode(content: bytes, name: str, legacy: bool = False) -> Raster:
+    """Decodes any supported format but TIFF. Of an animation, it gives the first frame.
+
+    With `legacy`, a deep PPM file is rounded to 8 bits.
+    """
     try:
+        if not legacy and (header := _PPM_HEADER.match(content)) and int(header[4]) > 255:
+            return _deep_ppm(header, name)
         try:
             picture = _load(content, name)
         except UserError:
@@ -57,6 +63,8 @@ def decode(content: bytes, name: str) -> Raster:
 
             values = imagecodecs.png_decode(_split_metadata(content)[0])
             return Raster(values, orientation=orientation, has_alpha=values.shape[2] in (2, 4))
+        if picture.format == "AVIF" and (bits := _avif_bits(content)) > 8:
+            return _deep_avif(content, bits, orientation)
         return to_raster(picture, orientation)
     except UnidentifiedImageError:
         raise raster.Undecodable(name, _why_unidentified(content)) from None
@@ -80,6 +88,29 @@ def to_raster(picture: Image.Image, orientation: int) -> Raster:
     if picture.mode == "1":
         values = values.view(np.uint8) > 0  # Pillow's True is the byte 255
     return Raster(values, palette, orientation, has_alpha=picture.mode in ("LA", "RGBA"), is_lossy=is_lossy)
+
+
+def _deep_ppm(header: re.Match[bytes], name: str) -> Raster:
+    """Pillow keeps 16 bits only of grey, so this reads the file as a PGM of three times the width."""
+    kind, width, height, maximum = map(int, header.groups())
+    grey = b"P%d %d %d %d" % (kind - 1, 3 * width, height, maximum) + header.string[header.end() :]
+    return Raster(np.asarray(_load(grey, name), np.uint16).reshape(height, width, 3))
+
+
+def _avif_bits(content: bytes) -> int:
+    """Returns the greatest depth that the file's AV1 configuration boxes declare."""
+    flags = re.findall(rb"av1C\x81.(.)", content.partition(b"mdat")[0], re.DOTALL)
+    return max((12 if flag & 0x20 else 10 if flag & 0x40 else 8 for (flag,) in flags), default=8)
+
+
+def _deep_avif(content: bytes, bits: int, orientation: int) -> Raster:
+    """Widens the values to 16 bits, as Pillow does a PGM's, so that white is the same at every depth."""
+    import imagecodecs  # Pillow gives only 8 bits
+
+    values = np.atleast_3d(imagecodecs.avif_decode(content, index=0))
+    if values.dtype != np.uint8:  # else only an auxiliary image is deep
+        values = values << (16 - bits) | values >> (2 * bits - 16)
+    return Raster(values, orientation=orientation, has_alpha=values.shape[2] in (2, 4))
 
 
 def _load(content: bytes, name: str) -> Image.Image:
