@@ -53,6 +53,8 @@ class Source:
     """How many neighbouring examples are cheapest to read together. Above 1, the source is always streamed."""
     originals: Sequence[str] = ()
     """The file of each example's image, if the image is that whole file. `convert` then copies its bytes."""
+    image_files: Sequence[str] = ()
+    """The file that holds each example's image. Their headers show which images are deep."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,6 +75,7 @@ class Source:
             ids=Lazy(len(chosen), lambda position: self.ids[chosen[position]]),
             read=lambda position: self.read(chosen[position]),
             originals=self.originals and Lazy(len(chosen), lambda position: self.originals[chosen[position]]),
+            image_files=self.image_files and Lazy(len(chosen), lambda position: self.image_files[chosen[position]]),
         )
 
 

@@ -15,7 +15,7 @@ import estimator_kit as kit
 from estimator_kit.inputs.formats.conversion import in_format
 from estimator_kit.inputs.formats.decoders import tiff
 from estimator_kit.inputs.formats.images import decode_image, decode_raster, page_count, read_image, read_raster
-from estimator_kit.inputs.formats.pixel_survey import find_pixel_format
+from estimator_kit.inputs.formats.pixel_survey import find_pixel_format, prepare_in_format
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
 
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"]
@@ -243,6 +243,23 @@ def test_missing_and_hot_pixels_do_not_move_the_range(dtype, fill, rows, tags):
         image[:rows], image[-1, -1] = fill, fill
     pixels, scaled = surveyed([as_tiff(image, extratags=tags) for image in [*images, np.full((40, 40), fill, dtype)]])
     assert pixels.range == [100, 900] and np.min(scaled) == 0 and np.max(scaled) == 255
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("png", imagecodecs.png_encode), ("tif", as_tiff), ("ppm", as_ppm)])
+def test_one_deep_image_among_many_others_gives_the_range(tmp_path, suffix, write):
+    for index in range(150):
+        Image.fromarray(noise(4, 4)).save(tmp_path / f"{index}.png")
+    (tmp_path / f"last.{suffix}").write_bytes(write(noise(20, 20, 3, dtype="u2", low=100, high=201)))
+    data = kit.Data.model_validate({"class": "ImageFolders", "root": str(tmp_path), "holdout": 0})
+    assert prepare_in_format(data).pixels.range == [100, 200]
+
+
+def test_without_a_range_a_deep_image_is_refused_unless_it_fills_16_bits():
+    dim, full = (noise(8, 8, dtype="u2", high=high) for high in (4096, 65536))
+    source = in_format(source_of([as_tiff(dim), as_tiff(full)]), PixelFormat())
+    with pytest.raises(kit.UserError, match=f"x is a deep image .* to {dim.max()}.*data.pixels.range"):
+        source.read(0)
+    np.testing.assert_allclose(source.read(1)["image"][..., 0], full / 257, atol=0.001)
 
 
 def test_an_image_that_was_decoded_beforehand_is_scaled_too():

@@ -125,6 +125,8 @@ def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
         if pixels.legacy and raster.values.dtype == np.uint16 and raster.values.shape[2] > 1:
             raster = dataclasses.replace(raster, values=(raster.values >> 8).astype(np.uint8))
         values, opacity = split_bands(raster, name, pixels)
+        if raster.is_deep and not (pixels.range or pixels.legacy or pixels is _DEFAULT):
+            _require_full_range(values[~is_missing(values, raster.no_data)], name)
         image = scale(values, pixels, None if pixels.legacy else raster.no_data)
         if opacity is not None:
             is_plain = not (raster.is_deep or pixels.bands)
@@ -162,6 +164,18 @@ def is_missing(values: np.ndarray, no_data: float | None) -> np.ndarray:
 def looks_like_opacity(band: np.ndarray) -> bool:
     """Whether at least a quarter of what is visible is fully opaque, which no measured band is."""
     return bool(4 * np.count_nonzero(band == np.iinfo(band.dtype).max) >= np.count_nonzero(band))
+
+
+def _require_full_range(values: np.ndarray, name: str) -> None:
+    """Refuses deep values that the default range would clip, or leave with less than a quarter of the contrast."""
+    if not values.any():
+        return
+    low, high, white = values.min().item(), values.max().item(), 1 if values.dtype.kind == "f" else 65535
+    if low < 0 or high > white or high - low < white / 4:
+        raise UserError(
+            f"{name} is a deep image with values from {low:g} to {high:g}, but the training images gave no range to "
+            "scale it by. Set data.pixels.range to the values that are black and white, or save it with 8 bits."
+        )
 
 
 def _is_opacity(raster: Raster, pixels: PixelFormat) -> bool:

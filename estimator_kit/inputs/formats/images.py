@@ -1,5 +1,6 @@
 """Decodes image files by their content, whatever their names say."""
 
+import contextlib
 import io
 import os
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from estimator_kit.inputs.formats.conversion import is_legacy, pages_are_bands, 
 from estimator_kit.inputs.formats.decoders import bitmaps, tiff
 from estimator_kit.inputs.formats.raster import Raster
 from estimator_kit.inputs.source import Example, Source, page_id
+
+_HEADER_BYTES = 4096
 
 
 def read_image(path: str, page: int | None = None) -> np.ndarray:
@@ -66,6 +69,16 @@ def page_count(path: str) -> int:
         return tiff.page_count(file, path, pages_are_bands()) if file.read(4) in tiff.SIGNATURES else 1
 
 
+def is_deep(path: str) -> bool:
+    """Whether a file's header declares more than 8 bits, or signed values. A JPEG or the like is not opened."""
+    if not path.lower().endswith((*tiff.SUFFIXES, *bitmaps.DEEP_SUFFIXES)):
+        return False
+    with contextlib.suppress(files.Missing), files.reading(path), files.open_binary(path) as file:
+        start = file.read(_HEADER_BYTES)
+        return tiff.is_deep(file, path) if start.startswith(tiff.SIGNATURES) else bitmaps.is_deep(start)
+    return False  # reading the example reports it
+
+
 def read_raster(path: str, page: int | None = None) -> Raster:
     """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
     with files.reading(path), files.open_binary(path) as file:
@@ -115,7 +128,8 @@ def paged_source(
     pages = [(index, page) for index, count in enumerate(counts) for page in range(count)]
     names = [page_id(ids[index], page) if counts[index] > 1 else ids[index] for index, page in pages]
     originals = paths if only_images and len(pages) == len(paths) else []
-    return Source(names, lambda position: read(*pages[position]), all_files, originals=originals)
+    image_files = paths if len(pages) == len(paths) else [paths[index] for index, _ in pages]
+    return Source(names, lambda at: read(*pages[at]), all_files, originals=originals, image_files=image_files)
 
 
 def image_source(paths: dict[str, str]) -> Source:

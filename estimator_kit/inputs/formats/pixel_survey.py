@@ -1,5 +1,6 @@
 """Finds the format of a data set's pixels from a fixed sample of its training images."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN, Data, Prepared
 from estimator_kit.inputs.formats import conversion
+from estimator_kit.inputs.formats.images import is_deep
 from estimator_kit.inputs.formats.raster import Raster
+from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
-from estimator_kit.inputs.source import Source
+from estimator_kit.inputs.source import HASHED_FILES, Source, spread
 
 log = logging.getLogger(__name__)
 _FIRST_IMAGES, _MOST_IMAGES, _MOST_VALUES = 12, 128, 2**30
@@ -50,21 +53,31 @@ def find_pixel_format(source: Source, given: Pixels | None) -> PixelFormat:
         given: The option `data.pixels`.
 
     Returns:
-        The format. It has a range only if one was given, or the sample holds deep images.
+        The format. It has a range only if one was given, or deep images were found.
     """
     with conversion.paging(given):
         pixels, rasters = PixelFormat().updated(given), list(_sample(source))
+        deep = [raster for raster in rasters if raster.is_deep]
+        if len(deep) < len(rasters):  # deep images may be too rare for the sample
+            deep = [raster for raster in _sample(_deep_examples(source)) if raster.is_deep] or deep
     if given and given.plain() and not rasters:
         raise UserError("data.pixels cannot take effect: the data class decodes no image file. Remove the option.")
     if not pixels.alpha:
         pixels = pixels.model_copy(update={"alpha": _find_alpha(rasters)})
-    deep = [raster for raster in rasters if raster.is_deep]
     if deep and not pixels.range:
         pixels = pixels.model_copy(update={"range": _find_range([_valid_values(each, pixels) for each in deep])})
         log.info("Values from %g to %g are scaled to 0..255. data.pixels.range sets others.", *pixels.range or ())
     elif pixels.range and not deep:
         log.warning("data.pixels.range scales only deep images, and the %d sampled ones have 8 bits.", len(rasters))
     return pixels
+
+
+def _deep_examples(source: Source) -> Source:
+    """Returns the examples whose files' headers declare deep values. It looks at a bounded number of them."""
+    paths = {index: source.image_files[index] for index in spread(len(source.image_files), HASHED_FILES)}
+    distinct = list(dict.fromkeys(paths.values()))
+    deep = set(itertools.compress(distinct, in_threads(is_deep, distinct)))
+    return source.take([index for index, path in paths.items() if path in deep])
 
 
 def _sample(source: Source) -> Iterator[Raster]:

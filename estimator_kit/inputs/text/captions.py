@@ -199,7 +199,7 @@ def _source(pairs: list[_Pair], root: str, origins: list[str], names: list[str])
         example = {"image": read_image(paths[index]), "caption": pairs[index].caption}
         return example | {"image_id": ids[index]} | ({"label": classes[index]} if names else {})
 
-    return Source(ids, read, [*texts, *dict.fromkeys(paths)], originals=paths)
+    return Source(ids, read, [*texts, *dict.fromkeys(paths)], originals=paths, image_files=paths)
 
 
 def _are_shards(paths: list[str]) -> bool:

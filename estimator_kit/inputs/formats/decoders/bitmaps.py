@@ -14,6 +14,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.inputs.formats import raster
 from estimator_kit.inputs.formats.raster import Raster
 
+DEEP_SUFFIXES = (".png", ".pgm", ".ppm", ".avif")
 _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
@@ -32,7 +33,7 @@ _NOT_READ = {
     rb"\0\0\0\x0cJXL |\xff\x0a": "it is a JPEG XL file, which is not supported",
     rb".{128}DICM": "it is a DICOM file, which is not supported",
 }
-_PPM_HEADER = re.compile(rb"P([36])(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)")
+_PPM_HEADER = re.compile(rb"P([2356])(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)")
 _ORIENTATION_TAG = 274
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _JPEG_METADATA_MARKERS = {*range(0xE0, 0xEE), 0xEF, 0xFE}  # 0xEE, Adobe's, gives the colour space
@@ -47,7 +48,7 @@ def decode(content: bytes, name: str, legacy: bool = False) -> Raster:
     With `legacy`, a deep PPM file is rounded to 8 bits.
     """
     try:
-        if not legacy and (header := _PPM_HEADER.match(content)) and int(header[4]) > 255:
+        if not legacy and (header := _PPM_HEADER.match(content)) and header[1] in b"36" and is_deep(content):
             return _deep_ppm(header, name)
         try:
             picture = _load(content, name)
@@ -58,7 +59,7 @@ def decode(content: bytes, name: str, legacy: bool = False) -> Raster:
             picture = _load(bare, name)
             picture.info["exif"] = exif
         orientation = _orientation(picture)
-        if picture.format == "PNG" and content[24] == 16 and picture.mode in ("RGB", "RGBA"):
+        if picture.format == "PNG" and is_deep(content) and picture.mode in ("RGB", "RGBA"):
             import imagecodecs  # Pillow keeps only the high byte of 16-bit colour
 
             values = imagecodecs.png_decode(_split_metadata(content)[0])
@@ -70,6 +71,15 @@ def decode(content: bytes, name: str, legacy: bool = False) -> Raster:
         raise raster.Undecodable(name, _why_unidentified(content)) from None
     except (OSError, SyntaxError, ValueError, RuntimeError, EOFError, struct.error) as error:
         raise raster.Undecodable(name, error) from None
+
+
+def is_deep(start: bytes) -> bool:
+    """Whether the first bytes of a file declare more than 8 bits."""
+    if start.startswith(b"\x89PNG"):
+        return start[24:25] == b"\x10"
+    if header := _PPM_HEADER.match(start):
+        return float(header[4]) > 255
+    return _avif_bits(start) > 8
 
 
 def to_raster(picture: Image.Image, orientation: int) -> Raster:

@@ -62,6 +62,13 @@ def page_count(file: Any, name: str, as_bands: bool) -> int:
     return 1
 
 
+def is_deep(file: Any, name: str) -> bool:
+    """Whether an open TIFF file's first page holds other than unsigned integers of up to 8 bits."""
+    with contextlib.suppress(raster.Undecodable), _opened(file, name) as tiff:
+        return tiff.pages.first.dtype not in (np.uint8, bool)
+    return False
+
+
 def decode(file: Any, name: str, page: int | None, as_bands: bool) -> Raster:
     """Decodes one image of an open TIFF file, and reads only that part. `as_bands` makes one image of all."""
     with _opened(file, name) as tiff:
