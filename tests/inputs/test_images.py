@@ -216,6 +216,22 @@ def test_infrared_is_a_channel_even_in_a_blank_tile_and_opacity_is_not():
     np.testing.assert_array_equal(surveyed([as_tiff(tiles[0])], bands=[3, 0])[1][0], tiles[0][..., [3, 0]])
 
 
+def test_a_pngs_alpha_is_a_channel_or_opacity_where_that_is_clear_and_else_is_refused():
+    def pngs(colours, alpha):
+        return [imagecodecs.png_encode(np.dstack([colours, alpha]))] * 3
+
+    colours, infrared = noise(20, 20, 3), noise(20, 20, seed=1, low=20, high=220)
+    shape = np.tri(20, dtype="u1")
+    np.testing.assert_array_equal(surveyed(pngs(colours, infrared))[1][0], np.dstack([colours, infrared]))
+    for picture in [(colours, 255 * shape), (colours, 128 * shape), (0 * colours, infrared * shape)]:
+        assert surveyed(pngs(*picture))[1][0][0, -1].tolist() == [255] * 3
+    smoke = pngs(colours, infrared * shape)
+    with pytest.raises(kit.UserError, match="data.pixels.alpha"):
+        surveyed(smoke)
+    assert [surveyed(smoke, alpha=alpha)[1][0].shape[2] for alpha in ("opacity", "band")] == [3, 4]
+    assert in_format(source_of(pngs(colours, infrared)), PixelFormat(legacy=True)).read(0)["image"].shape[2] == 3
+
+
 @given(st.integers(0, 999), st.sampled_from([("u2", 4, 0), ("u2", 16, 32768), ("i2", 8, -1000), ("f4", 0.001, -0.1)]))
 def test_deep_images_span_0_to_255_by_one_range(seed, kind):
     dtype, gain, offset = kind

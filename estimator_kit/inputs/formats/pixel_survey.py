@@ -21,6 +21,8 @@ from estimator_kit.inputs.source import HASHED_FILES, Source, spread
 log = logging.getLogger(__name__)
 _FIRST_IMAGES, _MOST_IMAGES, _MOST_VALUES = 12, 128, 2**30
 _VALUES_PER_IMAGE = 2**17
+_BACKGROUND_FRACTION = 0.05
+"""With this fraction of its alpha at 0, an image may show something on a transparent background."""
 
 
 def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
@@ -87,7 +89,7 @@ def _sample(source: Source) -> Iterator[Raster]:
         if seen > _MOST_VALUES or (is_ordinary and position == _FIRST_IMAGES):
             return
         for raster in _rasters(source, stratum * len(source) // count):
-            is_ordinary &= not (raster.is_deep or raster.alpha_may_be_data)
+            is_ordinary &= not (raster.is_deep or raster.alpha_may_be_data or _is_translucent(raster))
             seen += raster.values.size
             height, width, bands = raster.values.shape
             kept = max(1024, _VALUES_PER_IMAGE // bands)
@@ -109,20 +111,31 @@ def _rasters(source: Source, index: int) -> list[Raster]:
 
 
 def _find_alpha(rasters: list[Raster]) -> str | None:
-    """Decides by a vote of the TIFF files whether their alpha band is a measurement. Other formats are believed."""
-    marked = [each for each in rasters if each.has_alpha and each.values[..., -1].any()]
-    measured = [each for each in marked if not conversion.looks_like_opacity(each.values[..., -1])]
-    if voters := sum(each.alpha_may_be_data for each in marked):
-        if 2 * sum(each.alpha_may_be_data for each in measured) <= voters:
+    """Decides by a vote whether the images' alpha band is a measurement. None leaves it to each file."""
+    voters = [each for each in rasters if not each.has_alpha or each.values[..., -1].any()]
+    if tiffs := [each.values[..., -1] for each in voters if each.has_alpha and each.alpha_may_be_data]:
+        if 2 * sum(map(conversion.looks_like_opacity, tiffs)) >= len(tiffs):
             return "opacity"
-        log.info("The images' alpha band is read as one more channel. data.pixels.alpha: opacity blends it instead.")
-        return "band"
-    if 2 * len(measured) > len(rasters):
-        log.warning(
-            "Most images are translucent nearly everywhere, and are blended with white. "
-            "If their alpha band is a measurement, such as infrared, set data.pixels.alpha: band."
-        )
-    return None
+    else:
+        soft = [each.values[..., -1] for each in voters if _is_translucent(each)]
+        if 2 * len(soft) <= len(voters):
+            return None
+        without_background = sum(np.mean(band == 0) < _BACKGROUND_FRACTION for band in soft)
+        if 2 * without_background <= len(voters) or not all(each.has_alpha for each in voters):
+            raise UserError(
+                "The alpha band of most training images is seldom opaque, so it could be opacity or a measurement "
+                "such as infrared. Set data.pixels.alpha to opacity (blend with white) or band (one more channel)."
+            )
+    log.info("The images' alpha band is read as one more channel. data.pixels.alpha: opacity blends it instead.")
+    return "band"
+
+
+def _is_translucent(raster: Raster) -> bool:
+    """Whether an image has alpha, and is neither a cut-out with a solid part nor a drawing in one colour."""
+    if not (raster.has_alpha and len(visible := raster.values[raster.values[..., -1] > 0])):
+        return False
+    colours, alpha = visible[:, :-1], visible[:, -1]
+    return bool(np.mean(alpha >= 0.98 * alpha.max()) < 0.25 and (colours != colours[0]).any())
 
 
 def _valid_values(raster: Raster, pixels: PixelFormat) -> np.ndarray:
