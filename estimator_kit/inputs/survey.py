@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from estimator_kit.errors import UserError
+from estimator_kit.inputs import folders
+from estimator_kit.inputs.formats.images import page_count, read_raster
 from estimator_kit.inputs.loader import readable
 from estimator_kit.inputs.source import Example, Source
 
@@ -66,6 +68,18 @@ def survey(splits: Mapping[str, Source], labels: Sequence[str], check: Callable[
         distinct = {error: index for index, error in sorted(errors.items())}  # an image may have several captions
         found["bad"] += [{"split": split, "id": source.ids[index], "error": error} for error, index in distinct.items()]
     return found
+
+
+def damaged_images(folder: str) -> list[dict[str, Any]]:
+    """Decodes every image below a folder, and returns entries of `bad` for those that fail."""
+    paths, errors = folders.images_under(folder), dict[int, str]()
+
+    def decode(index: int) -> None:
+        for page in range(page_count(paths[index])):
+            read_raster(paths[index], page)
+
+    collections.deque(readable(decode, range(len(paths)), errors), maxlen=0)
+    return [{"split": None, "id": None, "error": error} for _, error in sorted(errors.items())]
 
 
 def _summarize(example: Example, example_id: str, classes: int) -> _Summary:

@@ -23,7 +23,7 @@ from estimator_kit.inputs.formats.pixel_survey import prepare_in_format
 from estimator_kit.inputs.layout.unused import unused_files
 from estimator_kit.inputs.loader import checked
 from estimator_kit.inputs.source import Example
-from estimator_kit.inputs.survey import survey
+from estimator_kit.inputs.survey import damaged_images, survey
 from estimator_kit.metrics import drawing
 from estimator_kit.pretrained.sources import open_weights
 from estimator_kit.report import data_survey, terminal, warm_starts
@@ -94,13 +94,17 @@ def _resolve_and_survey(config: Config, run: RunDir) -> tuple[Experiment, Inspec
 
 
 def _listed(data: Data) -> Prepared:
-    """Lists the examples. If that fails, the error's result has that fault as its one bad entry."""
+    """Lists the examples. If that fails, the error has that fault and every damaged image below the data's root."""
     try:
         return prepare_in_format(data)
     except UserError as error:
         bad = [{"split": None, "id": None, "error": str(error)}]
-        error.result = Inspection(data=survey({}, [], bool) | {"unused": {}, "bad": bad})
-        raise
+        if isinstance(root := getattr(data, "root", None), str) and not error.may_pass and files.is_folder(root):
+            log.info("The examples cannot be listed. Checking the images below %s all the same.", root)
+            bad += [each for each in damaged_images(root) if each["error"] not in str(error)]
+        failure = UserError("\n".join(str(each["error"]) for each in bad)) if len(bad) > 1 else error
+        failure.result = Inspection(data=survey({}, [], bool) | {"unused": {}, "bad": bad})
+        raise failure from None
 
 
 def _survey(data: Data, prepared: Prepared, check: Callable[[Example], Any]) -> Inspection:

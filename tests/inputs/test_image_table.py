@@ -144,3 +144,18 @@ def test_splits_may_name_the_folders_of_tables(tmp_path):
         ["day/0.png", "day/1.png", "night/0.png"],
     )
     assert read(table(tmp_path, splits={"train": "day", "night": "night"}).prepare().splits["night"]) == {2: 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.csv", "file,label/ 0.png,a/ 1.png/ 2.png,b,c"),
+        ("labels.csv", "file,label/ 0.png,a/ 1.png,/ 2.png,"),
+        ("labels.csv", "file,label/ 0.png,a/ ,b/ ,b"),
+        ("labels.csv", "file,x,y/ 0.png,1.5,2/ 1.png,?,2/ 2.png,1,"),
+        ("labels.jsonl", '{"file": "0.png", "label": "a"}/ / {"file"/ []'),
+    ],
+)
+def test_all_malformed_rows_are_named_at_once(tmp_path, name, text):
+    with pytest.raises(kit.UserError, match=f"(?s){name}:3.*{name}:4"):
+        table(write(tmp_path, {name: text})).prepare()

@@ -85,11 +85,12 @@ def test_new_deep_images_are_scaled_by_the_runs_range(tmp_path):
 
 
 def test_inspect_reports_data_that_cannot_be_listed(tmp_path):
-    (tmp_path / "labels.csv").write_text("image,label\n1.png,a\n2.png,b")
+    (tmp_path / "labels.csv").write_text("image,label\n1.png,a\n2.png,b\n3.png,b")
+    (tmp_path / "3.png").write_text("no image")
     with pytest.raises(kit.UserError) as raised:
         kit.inspect(config=CLASSIFIER | {"data": {"class": "ImageTable", "root": str(tmp_path)}})
-    (bad,) = raised.value.result["data"]["bad"]
-    assert "1.png" in bad["error"] and "2.png" in bad["error"]
+    missing, damaged = (each["error"] for each in raised.value.result["data"]["bad"])
+    assert "1.png" in missing and "2.png" in missing and "3.png" in damaged and damaged in str(raised.value)
 
 
 def test_new_annotations_get_the_runs_class_indices(tmp_path):

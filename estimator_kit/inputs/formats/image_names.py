@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats import tables
 from estimator_kit.inputs.formats.table_splits import split_in
@@ -39,7 +39,8 @@ def image_column(table: tables.Table, given: str | None) -> int:
     with_files = [index for row in table.rows[:1] for index, cell in enumerate(row.cells) if _is_image(cell)]
     usual = table.present(IMAGE_COLUMNS)
     found = [index for index in usual if index in with_files] or usual or with_files or table.present(ID_COLUMNS)[:1]
-    if len({os.path.basename(cell) for row in table.select(found or [0])[:1] for cell in row.cells}) > 1:
+    (first,) = tables.Table(table.header, table.rows[:1]).select(found or [0])
+    if len(set(map(os.path.basename, first.cells))) > 1:
         raise UserError(
             f"{table.header.place}: the columns {listing(table.names[index] for index in found)} could each name "
             "the images. Choose one with data.image_column."
@@ -82,9 +83,7 @@ class ImageFinder:
         below = filter(None, (folders.child(self.root, name) for name in (*hints, "images")))
         starts = [top] if self.images else [os.path.dirname(table), top, *below]
         names = [_plain(row.cells[0]) for row in rows]
-        for row, name in zip(rows, names, strict=True):
-            if not row.cells[0] or "\0" in name:
-                raise UserError(f"{row.place}: the image's name is empty or not text. Correct or remove the row.")
+        map_all(_require_name, rows)
         start = next((each for each in starts if _is_file(os.path.join(each, names[0]))), None)
         paths = [os.path.join(start or starts[0], name) for name in names]
         allowed = tuple(os.path.join(os.path.abspath(each), "") for each in (self.root, top, os.path.dirname(table)))
@@ -98,6 +97,11 @@ class ImageFinder:
             for index, path in zip(lacking, found, strict=True):
                 paths[index] = path
         return paths
+
+
+def _require_name(row: tables.Line) -> None:
+    if not row.cells[0] or "\0" in row.cells[0]:
+        raise UserError(f"{row.place}: the image's name is empty or not text. Correct or remove the row.")
 
 
 def _is_file(path: str) -> bool:

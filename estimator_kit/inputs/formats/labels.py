@@ -1,9 +1,10 @@
 """Class names: from a file, or from the rows that use them."""
 
+import functools
 import unicodedata
 from collections.abc import Sequence
 
-from estimator_kit.errors import UserError, suggest
+from estimator_kit.errors import UserError, map_all, suggest
 from estimator_kit.inputs.formats import tables
 
 Named = tuple[str, str]
@@ -24,11 +25,14 @@ def read_labels(path: str) -> list[str]:
 def labels_in(rows: Sequence[Named]) -> list[str]:
     """Returns the class names that the rows use, sorted. Refuses empty names, near-duplicates and a single class."""
     spellings: dict[str, str] = {}
-    for location, name in rows:
+
+    def note(location: str, name: str) -> None:
         if not name:
             raise UserError(f"{location}: the label is empty.")
         if (other := spellings.setdefault(_folded(name).rstrip("."), _composed(name))) != _composed(name):
             raise UserError(f"{location}: is the label '{name}' the same as '{other}'? Spell it one way.")
+
+    map_all(lambda row: note(*row), rows)
     if len(spellings) < 2:
         raise UserError(f"{rows[0][0]}: every row has the label '{rows[0][1]}'. Check which column holds the labels.")
     return sorted(spellings.values())
@@ -39,11 +43,14 @@ def class_indices(rows: Sequence[Named], labels: Sequence[str]) -> list[int]:
     indices = {_folded(label): index for index, label in enumerate(labels)}
     indices = indices if len(indices) == len(labels) else {}
     exact = {_composed(label): index for index, label in enumerate(labels)}
-    found = [exact.get(_composed(name), indices.get(_folded(name), -1)) for _, name in rows]
-    if -1 in found:
-        location, name = rows[found.index(-1)]
-        raise UserError(f"{location}: there is no label '{name[:80]}'. {suggest(name[:80], labels)}")
-    return found
+    advice = functools.cache(lambda name: suggest(name, labels))
+
+    def index_of(location: str, name: str) -> int:
+        if (index := exact.get(_composed(name), indices.get(_folded(name)))) is None:
+            raise UserError(f"{location}: there is no label '{name[:80]}'. {advice(name[:80])}")
+        return index
+
+    return map_all(lambda row: index_of(*row), rows)
 
 
 def _composed(name: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from estimator_kit import files
-from estimator_kit.errors import UserError, listing, suggest
+from estimator_kit.errors import UserError, listing, map_all, suggest
 from estimator_kit.inputs import folders
 from estimator_kit.inputs.formats import delimited, typed_tables
 
@@ -78,18 +78,23 @@ class Table:
         """Returns the rows with only the given columns, by default without the spaces around each cell."""
         if not self.rows:
             raise UserError(f"{self.header.place}: there are no rows below the header.")
-        width, last, selected = len(self.header.cells), max(indices), []
-        for row in self.rows:
+        if embedded := [self.names[index] for index in indices if self.holds_bytes(index)]:
+            raise UserError(
+                f"{self.header.place}: the column '{embedded[0]}' holds bytes, not text. "
+                "Save embedded images as files, and list their names."
+            )
+        width, last = len(self.header.cells), max(indices)
+
+        def selected(row: Line) -> Line:
             if len(row.cells) <= last or "".join(row.cells[width:]).strip():
                 raise UserError(f"{row.place}: {len(row.cells)} cells, but the header has {width}.")
-            cells = [row.cells[index].strip() if strip else row.cells[index] for index in indices]
-            if typed_tables.BINARY in cells:
-                raise UserError(
-                    f"{row.place}: the column '{self.names[indices[cells.index(typed_tables.BINARY)]]}' holds bytes, "
-                    "not text. Save embedded images as files, and list their names."
-                )
-            selected.append(Line(row.place, cells))
-        return selected
+            return Line(row.place, [row.cells[index].strip() if strip else row.cells[index] for index in indices])
+
+        return map_all(selected, self.rows)
+
+    def holds_bytes(self, index: int) -> bool:
+        """Whether a column of a Parquet file holds bytes, such as embedded images."""
+        return any(row.cells[index : index + 1] == [typed_tables.BINARY] for row in self.rows[:1])
 
 
 def is_table(path: str) -> bool:

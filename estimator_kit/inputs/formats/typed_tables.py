@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from estimator_kit import files
-from estimator_kit.errors import UserError
+from estimator_kit.errors import UserError, map_all
 
 MAX_CELLS, MAX_PARQUET_BYTES = 50_000_000, 2**29
 BINARY = "\0binary"
@@ -18,18 +18,20 @@ Rows = list[tuple[str, list[str]]]
 
 def json_rows(path: str, lines: Iterable[tuple[str, str]]) -> Rows:
     """Parses one JSON object from each (location, text). A key that an object lacks is an empty cell."""
-    records = []
-    for location, text in lines:
-        try:
-            record = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{location}: not valid JSON: {getattr(error, 'msg', error)}.") from None
-        if not isinstance(record, dict):
-            raise UserError(f'{location}: each line must be a JSON object, such as {{"image": "1.jpg"}}.')
-        records.append((location, record))
+    records = map_all(lambda line: (line[0], _json_object(*line)), lines)
     names = list(dict.fromkeys(name for _, record in records for name in record))
     _require_size(path, len(records) * len(names))
     return [(path, names), *((where, [_text(record.get(name)) for name in names]) for where, record in records)]
+
+
+def _json_object(location: str, text: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{location}: not valid JSON: {getattr(error, 'msg', error)}.") from None
+    if not isinstance(record, dict):
+        raise UserError(f'{location}: each line must be a JSON object, such as {{"image": "1.jpg"}}.')
+    return record
 
 
 def parquet_rows(path: str) -> Rows:

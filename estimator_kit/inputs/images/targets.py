@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from estimator_kit.errors import UserError, listing
+from estimator_kit.errors import UserError, listing, map_all
 from estimator_kit.inputs.formats import labels, tables
 from estimator_kit.inputs.formats.image_names import ID_COLUMNS, IMAGE_COLUMNS
 from estimator_kit.inputs.formats.table_splits import SPLIT_COLUMNS
@@ -90,7 +90,7 @@ class Targets:
         """Returns class indices [rows], 0 or 1 for each class [rows, classes], or numbers [rows, columns]."""
         if self.kind == "numbers":
             return _numbers(rows, self.columns)
-        owners = [(index, name) for index, row in enumerate(rows) for name in self._names(row)]
+        owners = [(index, name) for index, names in enumerate(map_all(self._names, rows)) for name in names]
         classes = labels.class_indices([(rows[index].place, name) for index, name in owners], self.classes)
         if self.kind == "label":
             return np.array(classes, np.int32)
@@ -183,11 +183,14 @@ def _numbers(rows: Sequence[tables.Line], columns: Sequence[str]) -> np.ndarray:
     """A comma is a decimal mark, unless every comma could also separate thousands."""
     commas = [cell for row in rows for cell in row.cells if _WITH_COMMA.fullmatch(cell)]
     is_decimal = not all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
-    values = []
-    for row in rows:
+
+    def parse(row: tables.Line) -> list[float]:
+        values = []
         for column, cell in zip(columns, row.cells, strict=True):
             text = cell.replace(",", ".") if is_decimal else cell
             if not (_NUMBER.fullmatch(text) and abs(float(text)) <= np.finfo(np.float32).max.item()):
                 raise UserError(f"{row.place}: the column '{column}' needs a number such as 1234.5, not '{cell[:80]}'.")
             values.append(float(text))
-    return np.array(values, np.float32).reshape(len(rows), len(columns))
+        return values
+
+    return np.array(map_all(parse, rows), np.float32).reshape(len(rows), len(columns))
