@@ -1,11 +1,13 @@
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import estimator_kit as kit
+from estimator_kit.inputs.formats.images import encode_png
 from estimator_kit.inputs.source import Facts
 from tests.support import examples, save
 
@@ -159,3 +161,21 @@ def test_splits_may_name_the_folders_of_tables(tmp_path):
 def test_all_malformed_rows_are_named_at_once(tmp_path, name, text):
     with pytest.raises(kit.UserError, match=f"(?s){name}:3.*{name}:4"):
         table(write(tmp_path, {name: text})).prepare()
+
+
+@pytest.mark.parametrize("column", ["image", "img", "jpg"])
+def test_images_embedded_in_parquet(tmp_path, column):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["dog", "cat"]}}}})}
+    (tmp_path / "data").mkdir()
+    parts = {"train-00000-of-00002": range(7), "train-00001-of-00002": range(7, 9), "test-00000-of-00001": [9]}
+    for name, levels in parts.items():
+        images = [encode_png(np.full((2, 2), level, np.uint8)) for level in levels]
+        cells = images if column == "jpg" else [{"bytes": image, "path": None} for image in images]
+        content = pyarrow.table({"label": [level % 2 if level < 9 else -1 for level in levels], column: cells})
+        path = f"{tmp_path}/data/{name}.parquet"
+        pyarrow.parquet.write_table(content.replace_schema_metadata(metadata), path, row_group_size=3)
+    data = table(tmp_path).prepare()
+    assert data.labels == ["cat", "dog"] and list(data.splits) == ["train"] and not data.splits["train"].originals
+    assert read(data.splits["train"].take(range(8, -1, -1))) == {level: 1 - level % 2 for level in range(9)}
+    opened = table(tmp_path).open(path, Facts())
+    assert list(opened.ids) == [f"{name}.parquet#{column}:1"] and opened.read(0)["image"].max() == 9

@@ -36,6 +36,8 @@ def image_column(table: tables.Table, given: str | None) -> int:
         return table.index(given, "data.image_column")
     if (index := table.find("image")) is not None:
         return index
+    if len(embedded := list(filter(table.holds_bytes, range(len(table.names))))) == 1:
+        return embedded[0]
     with_files = [index for row in table.rows[:1] for index, cell in enumerate(row.cells) if _is_image(cell)]
     usual = table.present(IMAGE_COLUMNS)
     found = [index for index in usual if index in with_files] or usual or with_files or table.present(ID_COLUMNS)[:1]

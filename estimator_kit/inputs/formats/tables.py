@@ -81,7 +81,7 @@ class Table:
         if embedded := [self.names[index] for index in indices if self.holds_bytes(index)]:
             raise UserError(
                 f"{self.header.place}: the column '{embedded[0]}' holds bytes, not text. "
-                "Save embedded images as files, and list their names."
+                "Only the image column of ImageTable may. Save embedded images as files, and list their names."
             )
         width, last = len(self.header.cells), max(indices)
 

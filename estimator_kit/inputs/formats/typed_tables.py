@@ -1,8 +1,9 @@
 """Reads JSON Lines and Parquet files, and turns their values into the text that a CSV file would hold."""
 
+import contextlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from estimator_kit import files
@@ -34,37 +35,56 @@ def _json_object(location: str, text: str) -> dict[str, Any]:
     return record
 
 
-def parquet_rows(path: str) -> Rows:
-    """Reads a Parquet file. Columns that hold bytes are not loaded: each of their cells is `BINARY`."""
+@contextlib.contextmanager
+def open_parquet(path: str) -> Iterator[Any]:
+    """Opens a `ParquetFile` that reads in small pieces, and turns its errors into `UserError`."""
     import pyarrow
     import pyarrow.parquet
 
     with files.reading(path), files.open_binary(path) as file:
         try:
-            parquet = pyarrow.parquet.ParquetFile(file)
-            names = parquet.schema_arrow.names
-            leaves = [parquet.schema.column(index) for index in range(len(parquet.schema))]
-            binary = {leaf.path.split(".")[0] for leaf in leaves if _holds_bytes(leaf)}
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-            loaded = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] not in binary]
-            _require_size(
-                path, sum(chunk.num_values for chunk in chunks), sum(chunk.total_uncompressed_size for chunk in loaded)
-            )
-            rows, size = [(path, names)], 0
-            # A repeated value is stored only once, so each row may be as large as a whole chunk.
-            largest = max((chunk.total_uncompressed_size for chunk in loaded), default=0)
-            batch_size = 1 + MAX_PARQUET_BYTES // 4 // max(largest, 2**17)
-            for batch in parquet.iter_batches(batch_size, columns=[name for name in names if name not in binary]):
-                for record in batch.to_pylist():
-                    cells = [_text(record.get(name, BINARY)) for name in names]
-                    _require_size(path, 0, size := size + sum(map(len, cells)))
-                    rows.append((f"{path} (row {len(rows)})", cells))
+            yield pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             if getattr(error, "errno", None):
                 raise
             raise UserError(f"{path} is damaged or not a Parquet file: {files.reason(error)}.") from None
+
+
+def parquet_rows(path: str) -> Rows:
+    """Reads a Parquet file. Columns that hold bytes are not loaded: each of their cells is `BINARY`."""
+    with open_parquet(path) as parquet:
+        names = parquet.schema_arrow.names
+        leaves = [parquet.schema.column(index) for index in range(len(parquet.schema))]
+        binary = {leaf.path.split(".")[0] for leaf in leaves if _holds_bytes(leaf)}
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+        loaded = [chunk for chunk in chunks if chunk.path_in_schema.split(".")[0] not in binary]
+        _require_size(
+            path, sum(chunk.num_values for chunk in chunks), sum(chunk.total_uncompressed_size for chunk in loaded)
+        )
+        rows, size, classes = [(path, names)], 0, _class_names(parquet.schema_arrow.metadata)
+        # A repeated value is stored only once, so each row may be as large as a whole chunk.
+        largest = max((chunk.total_uncompressed_size for chunk in loaded), default=0)
+        batch_size = 1 + MAX_PARQUET_BYTES // 4 // max(largest, 2**17)
+        for batch in parquet.iter_batches(batch_size, columns=[name for name in names if name not in binary]):
+            for record in batch.to_pylist():
+                record |= {name: own.get(str(record.get(name)), record.get(name)) for name, own in classes.items()}
+                cells = [_text(record.get(name, BINARY)) for name in names]
+                _require_size(path, 0, size := size + sum(map(len, cells)))
+                rows.append((f"{path} (row {len(rows)})", cells))
     return rows
+
+
+def _class_names(metadata: Any) -> dict[str, dict[str, str]]:
+    """Returns the name of each class index, by column, from Hugging Face's metadata. -1 is a missing label."""
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: {str(index): name for index, name in enumerate(["", *feature["names"]], -1)}
+            for column, feature in features.items()
+            if "names" in feature
+        }
+    return {}
 
 
 def _holds_bytes(column: Any) -> bool:

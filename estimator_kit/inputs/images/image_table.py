@@ -3,7 +3,7 @@
 import collections
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from estimator_kit.errors import UserError, listing
 from estimator_kit.inputs import folders, generated
 from estimator_kit.inputs.base import TRAIN, Prepared
 from estimator_kit.inputs.folder_data import FolderData
-from estimator_kit.inputs.formats import image_names, table_splits, tables
-from estimator_kit.inputs.formats.images import image_source, images_at, paged_source, read_image
+from estimator_kit.inputs.formats import embedded, image_names, table_splits, tables
+from estimator_kit.inputs.formats.images import decode_image, images_at, paged_source, read_image
 from estimator_kit.inputs.images.targets import LABEL_COLUMNS, Kind, Targets, find_columns
 from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
@@ -82,11 +82,12 @@ class ImageTable(FolderData):
         """Opens images, or a table that names them."""
         if files.is_folder(path) or not tables.is_table(path):
             return images_at(path, keep_suffix=True)
-        table = self._table(path)
-        rows = table.select([image_names.image_column(table, self.image_column)])
+        table, image = self._table(path)
+        rows = table.select([image])
         split = table_splits.split_in(os.path.basename(path)) or "test"
-        paths = self._finder(os.path.dirname(path)).paths(rows, path, split)
-        return image_source({row.cells[0]: image for row, image in zip(rows, paths, strict=True)})
+        names = (row.cells[0].replace(path, os.path.basename(path)) for row in rows)
+        by_id = dict(zip(names, self._paths(os.path.dirname(path), rows, path, split), strict=True))
+        return _images(list(by_id), list(by_id.values()), [path], lambda index: {})
 
     def open_labelled(self, path: str, facts: Facts) -> Source:
         root = path if files.is_folder(path) else os.path.dirname(path)
@@ -106,14 +107,21 @@ class ImageTable(FolderData):
         found = (self._tables(path).values() if files.is_folder(path) else [[path]] for path in paths)
         return [table for splits in found for own in splits for table in own]
 
-    def _table(self, path: str) -> tables.Table:
+    def _table(self, path: str) -> tuple[tables.Table, int]:
+        """Returns a table, and the index of its image column."""
         given = filter(None, [self.image_column, self.split_column, *self.label_column])
-        return image_names.read_table(path, [LABEL_COLUMNS, table_splits.SPLIT_COLUMNS, *given])
+        table = image_names.read_table(path, [LABEL_COLUMNS, table_splits.SPLIT_COLUMNS, *given])
+        image = image_names.image_column(table, self.image_column)
+        if table.holds_bytes(image):
+            embedded.insert_references(table, image, path)
+        return table, image
 
-    def _finder(self, root: str) -> image_names.ImageFinder:
-        """New data need not have the training data's image folder."""
+    def _paths(self, root: str, rows: list[tables.Line], table: str, split: str) -> list[str]:
+        """Returns the path or reference of each row's image. New data need not have the folder `images`."""
+        if all(row.cells[0].startswith(f"{table}#") for row in rows):
+            return [row.cells[0] for row in rows]
         applies = root == self.root or files.is_folder(os.path.join(root, self.images or ""))
-        return image_names.ImageFinder(root, self.images if applies else None)
+        return image_names.ImageFinder(root, self.images if applies else None).paths(rows, table, split)
 
     def _read(
         self, root: str, paths: Mapping[str, list[str]], columns: list[str], classes: Sequence[str] = ()
@@ -125,8 +133,7 @@ class ImageTable(FolderData):
         found: dict[str, _Rows] = collections.defaultdict(list)
         for split in sorted(paths, key=lambda name: name != TRAIN):
             for path in paths[split]:
-                table = self._table(path)
-                image = image_names.image_column(table, self.image_column)
+                table, image = self._table(path)
                 columns = columns or find_columns(table, [image, *table.present([self.split_column or "split"])])
                 if not columns:
                     raise UserError(f"{table.header.place}: there is no column to learn. Set data.label_column.")
@@ -147,7 +154,7 @@ class ImageTable(FolderData):
                     ):
                         log.info("%s: the test rows have no labels, so they are left for predict.", path)
                         continue
-                    images = self._finder(root).paths(own, path, name)
+                    images = self._paths(root, own, path, name)
                     found[name] += zip(images, (tables.Line(row.place, row.cells[1:]) for row in own), strict=True)
         return columns, dict(found)
 
@@ -178,12 +185,25 @@ def _by_image(rows: _Rows, targets: Targets) -> dict[str, np.ndarray]:
 def _source(encoded: dict[str, np.ndarray], targets: Targets, root: str, table_paths: list[str]) -> Source:
     paths, values = list(encoded), list(encoded.values())
 
-    def read(index: int, page: int) -> Example:
+    def fields(index: int) -> Example:
         value = int(values[index]) if targets.kind == "label" else values[index].astype(np.float32)
-        return {"image": read_image(paths[index], page), targets.field: value}
+        return {targets.field: value}
 
     ids = [os.path.normpath(path.removeprefix(root).lstrip("/")) for path in paths]
-    return paged_source(ids, paths, read, [*table_paths, *paths])
+    return _images(ids, paths, table_paths, fields)
+
+
+def _images(ids: list[str], paths: list[str], table_paths: list[str], fields: Callable[[int], Example]) -> Source:
+    """Returns the images in files or embedded in the tables, each with its other `fields`."""
+    on_disk = [path for path in paths if not embedded.is_reference(path)]
+    contents = embedded.EmbeddedFiles() if len(on_disk) < len(paths) else None
+
+    def read(index: int, page: int) -> Example:
+        if contents and embedded.is_reference(paths[index]):
+            return {"image": decode_image(contents.read(paths[index]), paths[index])} | fields(index)
+        return {"image": read_image(paths[index], page)} | fields(index)
+
+    return paged_source(ids, paths, read, [*table_paths, *on_disk], only_images=not contents)
 
 
 def _strata(values: np.ndarray, kind: Kind) -> list[int]:
