@@ -36,7 +36,7 @@ def in_format(source: Source, pixels: PixelFormat) -> Source:
     """Returns the source, with every image that it decodes converted in this format."""
 
     def read(index: int) -> Example:
-        with _setting(_format, pixels), paging(pixels):
+        with _setting(_format, pixels):
             example = source.read(index)
         origin = origin_of(example.get("image"))  # it was decoded earlier and kept
         return example | {"image": convert(*origin, pixels)} if origin else example
@@ -64,13 +64,13 @@ def _setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
 
 
 def pages_are_bands() -> bool:
-    pixels = _paging.get()
+    pixels = _format.get() or _paging.get()
     return pixels is not None and pixels.pages == "bands"
 
 
 def is_legacy() -> bool:
     """Whether files are being decoded for a run that saved no format."""
-    pixels = _paging.get()
+    pixels = _format.get() or _paging.get()
     return isinstance(pixels, PixelFormat) and pixels.legacy
 
 

@@ -53,7 +53,9 @@ def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 def valid_orientation(tag: object) -> int:
     """Returns the orientation that a tag's value names, or `UPRIGHT` if it names none."""
-    return next((each for each in range(1, 9) if np.isscalar(tag) and tag == each), UPRIGHT)
+    if tag is None or not np.isscalar(tag):
+        return UPRIGHT
+    return next((each for each in range(1, 9) if tag == each), UPRIGHT)
 
 
 def require_within_limits(name: str, height: int, width: int, bands: int) -> None:

@@ -134,8 +134,9 @@ def _load(content: bytes, name: str) -> Image.Image:
 
 
 def _orientation(picture: Image.Image) -> int:
-    with contextlib.suppress(Exception):  # an unreadable EXIF block has no orientation
-        return raster.valid_orientation(picture.getexif().get(_ORIENTATION_TAG))
+    if picture.info:  # most small files have no metadata, and asking for it takes long
+        with contextlib.suppress(Exception):  # an unreadable EXIF block has no orientation
+            return raster.valid_orientation(picture.getexif().get(_ORIENTATION_TAG))
     return raster.UPRIGHT
 
 
