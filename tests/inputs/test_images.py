@@ -15,7 +15,7 @@ import estimator_kit as kit
 from estimator_kit.inputs.formats.conversion import in_format
 from estimator_kit.inputs.formats.decoders import tiff
 from estimator_kit.inputs.formats.images import decode_image, decode_raster, page_count, read_image, read_raster
-from estimator_kit.inputs.formats.pixel_survey import find_pixel_format
+from estimator_kit.inputs.formats.pixel_survey import find_pixel_format, prepare_in_format
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
 
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8"]
@@ -96,9 +96,21 @@ def test_a_file_that_is_cut_short_is_refused_by_name(kind, fraction):
         decode_image(content[: int(fraction * len(content))], "cut.img")
 
 
-@pytest.mark.parametrize("write", [imagecodecs.png_encode, as_tiff])
+def as_ppm(values):
+    return b"P6\n# a comment\n%d %d\n65535\n" % values.shape[1::-1] + values.astype(">u2").tobytes()
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("bands", [1, 3, 4])
+def test_a_deep_avif_keeps_its_depth(bits, bands):
+    values = noise(8, 12, bands, dtype="u2", high=2**bits)
+    content = imagecodecs.avif_encode(values.squeeze(), level=100, bitspersample=bits, numthreads=1)
+    np.testing.assert_allclose(decode_raster(content, "x").values, values * (65535 / (2**bits - 1)), atol=1)
+
+
+@pytest.mark.parametrize("write", [imagecodecs.png_encode, as_tiff, as_ppm])
 def test_16_bit_colour_keeps_its_low_byte(write):
-    values = noise(9, 9, 3, dtype="u2", high=1024)
+    values = noise(9, 7, 3, dtype="u2", high=1024)
     np.testing.assert_array_equal(decode_raster(write(values), "x").values, values)
 
 
@@ -204,6 +216,22 @@ def test_infrared_is_a_channel_even_in_a_blank_tile_and_opacity_is_not():
     np.testing.assert_array_equal(surveyed([as_tiff(tiles[0])], bands=[3, 0])[1][0], tiles[0][..., [3, 0]])
 
 
+def test_a_pngs_alpha_is_a_channel_or_opacity_where_that_is_clear_and_else_is_refused():
+    def pngs(colours, alpha):
+        return [imagecodecs.png_encode(np.dstack([colours, alpha]))] * 3
+
+    colours, infrared = noise(20, 20, 3), noise(20, 20, seed=1, low=20, high=220)
+    shape = np.tri(20, dtype="u1")
+    np.testing.assert_array_equal(surveyed(pngs(colours, infrared))[1][0], np.dstack([colours, infrared]))
+    for picture in [(colours, 255 * shape), (colours, 128 * shape), (0 * colours, infrared * shape)]:
+        assert surveyed(pngs(*picture))[1][0][0, -1].tolist() == [255] * 3
+    smoke = pngs(colours, infrared * shape)
+    with pytest.raises(kit.UserError, match="data.pixels.alpha"):
+        surveyed(smoke)
+    assert [surveyed(smoke, alpha=alpha)[1][0].shape[2] for alpha in ("opacity", "band")] == [3, 4]
+    assert in_format(source_of(pngs(colours, infrared)), PixelFormat(legacy=True)).read(0)["image"].shape[2] == 3
+
+
 @given(st.integers(0, 999), st.sampled_from([("u2", 4, 0), ("u2", 16, 32768), ("i2", 8, -1000), ("f4", 0.001, -0.1)]))
 def test_deep_images_span_0_to_255_by_one_range(seed, kind):
     dtype, gain, offset = kind
@@ -233,6 +261,23 @@ def test_missing_and_hot_pixels_do_not_move_the_range(dtype, fill, rows, tags):
     assert pixels.range == [100, 900] and np.min(scaled) == 0 and np.max(scaled) == 255
 
 
+@pytest.mark.parametrize(("suffix", "write"), [("png", imagecodecs.png_encode), ("tif", as_tiff), ("ppm", as_ppm)])
+def test_one_deep_image_among_many_others_gives_the_range(tmp_path, suffix, write):
+    for index in range(150):
+        Image.fromarray(noise(4, 4)).save(tmp_path / f"{index}.png")
+    (tmp_path / f"last.{suffix}").write_bytes(write(noise(20, 20, 3, dtype="u2", low=100, high=201)))
+    data = kit.Data.model_validate({"class": "ImageFolders", "root": str(tmp_path), "holdout": 0})
+    assert prepare_in_format(data).pixels.range == [100, 200]
+
+
+def test_without_a_range_a_deep_image_is_refused_unless_it_fills_16_bits():
+    dim, full = (noise(8, 8, dtype="u2", high=high) for high in (4096, 65536))
+    source = in_format(source_of([as_tiff(dim), as_tiff(full)]), PixelFormat())
+    with pytest.raises(kit.UserError, match=f"x is a deep image .* to {dim.max()}.*data.pixels.range"):
+        source.read(0)
+    np.testing.assert_allclose(source.read(1)["image"][..., 0], full / 257, atol=0.001)
+
+
 def test_an_image_that_was_decoded_beforehand_is_scaled_too():
     kept = decode_image(as_tiff(np.arange(100, dtype="u2").reshape(10, 10)), "x")
     source = kit.Source(["a"], lambda index: {"image": kept})
@@ -241,9 +286,10 @@ def test_an_image_that_was_decoded_beforehand_is_scaled_too():
 
 def test_a_run_that_saved_no_format_keeps_its_scale():
     grey, colour = noise(8, 8, dtype="u2", high=4096), noise(8, 8, 3, dtype="u2", high=65536)
-    source = in_format(source_of([as_tiff(grey), as_tiff(colour)]), PixelFormat(legacy=True))
+    source = in_format(source_of([as_tiff(grey), as_tiff(colour), as_ppm(colour)]), PixelFormat(legacy=True))
     np.testing.assert_array_equal(source.read(0)["image"][..., 2], grey / np.float32(257), strict=True)
     np.testing.assert_array_equal(source.read(1)["image"], (colour >> 8).astype("u1"), strict=True)
+    np.testing.assert_array_equal(source.read(2)["image"], np.round(colour / 257).astype("u1"), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ _DEFAULT = PixelFormat()
 
 # The decoder finds the format here, so that no data class, a user's included, has to pass it along.
 _format: ContextVar[PixelFormat | None] = ContextVar("format", default=None)
-_pages_are_bands = ContextVar("pages_are_bands", default=False)
+_paging: ContextVar[Pixels | None] = ContextVar("paging", default=None)
 _recorded: ContextVar[list[Raster] | None] = ContextVar("recorded", default=None)
 
 
@@ -36,7 +36,7 @@ def in_format(source: Source, pixels: PixelFormat) -> Source:
     """Returns the source, with every image that it decodes converted in this format."""
 
     def read(index: int) -> Example:
-        with _setting(_format, pixels), paging(pixels):
+        with _setting(_format, pixels):
             example = source.read(index)
         origin = origin_of(example.get("image"))  # it was decoded earlier and kept
         return example | {"image": convert(*origin, pixels)} if origin else example
@@ -44,9 +44,9 @@ def in_format(source: Source, pixels: PixelFormat) -> Source:
     return dataclasses.replace(source, read=read)
 
 
-def paging(pixels: Pixels | None) -> contextlib.AbstractContextManager[bool]:
-    """Applies the option `pages`, which matters already when examples are listed."""
-    return _setting(_pages_are_bands, pixels is not None and pixels.pages == "bands")
+def paging(pixels: Pixels | None) -> contextlib.AbstractContextManager[Pixels | None]:
+    """Applies `pages` and `legacy`, which matter already when examples are listed."""
+    return _setting(_paging, pixels)
 
 
 def recording() -> contextlib.AbstractContextManager[list[Raster]]:
@@ -64,7 +64,14 @@ def _setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
 
 
 def pages_are_bands() -> bool:
-    return _pages_are_bands.get()
+    pixels = _format.get() or _paging.get()
+    return pixels is not None and pixels.pages == "bands"
+
+
+def is_legacy() -> bool:
+    """Whether files are being decoded for a run that saved no format."""
+    pixels = _format.get() or _paging.get()
+    return isinstance(pixels, PixelFormat) and pixels.legacy
 
 
 def current_format() -> PixelFormat:
@@ -118,6 +125,8 @@ def convert(raster: Raster, name: str, pixels: PixelFormat) -> np.ndarray:
         if pixels.legacy and raster.values.dtype == np.uint16 and raster.values.shape[2] > 1:
             raster = dataclasses.replace(raster, values=(raster.values >> 8).astype(np.uint8))
         values, opacity = split_bands(raster, name, pixels)
+        if raster.is_deep and not (pixels.range or pixels.legacy or pixels is _DEFAULT):
+            _require_full_range(values[~is_missing(values, raster.no_data)], name)
         image = scale(values, pixels, None if pixels.legacy else raster.no_data)
         if opacity is not None:
             is_plain = not (raster.is_deep or pixels.bands)
@@ -155,6 +164,18 @@ def is_missing(values: np.ndarray, no_data: float | None) -> np.ndarray:
 def looks_like_opacity(band: np.ndarray) -> bool:
     """Whether at least a quarter of what is visible is fully opaque, which no measured band is."""
     return bool(4 * np.count_nonzero(band == np.iinfo(band.dtype).max) >= np.count_nonzero(band))
+
+
+def _require_full_range(values: np.ndarray, name: str) -> None:
+    """Refuses deep values that the default range would clip, or leave with less than a quarter of the contrast."""
+    if not values.any():
+        return
+    low, high, white = values.min().item(), values.max().item(), 1 if values.dtype.kind == "f" else 65535
+    if low < 0 or high > white or high - low < white / 4:
+        raise UserError(
+            f"{name} is a deep image with values from {low:g} to {high:g}, but the training images gave no range to "
+            "scale it by. Set data.pixels.range to the values that are black and white, or save it with 8 bits."
+        )
 
 
 def _is_opacity(raster: Raster, pixels: PixelFormat) -> bool:

@@ -1,5 +1,6 @@
 """Finds the format of a data set's pixels from a fixed sample of its training images."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -11,13 +12,17 @@ from estimator_kit import files
 from estimator_kit.errors import UserError
 from estimator_kit.inputs.base import TRAIN, Data, Prepared
 from estimator_kit.inputs.formats import conversion
+from estimator_kit.inputs.formats.images import is_deep
 from estimator_kit.inputs.formats.raster import Raster
+from estimator_kit.inputs.loader import in_threads
 from estimator_kit.inputs.pixel_format import PixelFormat, Pixels
-from estimator_kit.inputs.source import Source
+from estimator_kit.inputs.source import HASHED_FILES, Source, spread
 
 log = logging.getLogger(__name__)
 _FIRST_IMAGES, _MOST_IMAGES, _MOST_VALUES = 12, 128, 2**30
 _VALUES_PER_IMAGE = 2**17
+_BACKGROUND_FRACTION = 0.05
+"""With this fraction of its alpha at 0, an image may show something on a transparent background."""
 
 
 def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
@@ -30,7 +35,7 @@ def prepare_in_format(data: Data, saved: PixelFormat | None = None) -> Prepared:
     Returns:
         The prepared data, with that format as `pixels`.
     """
-    with conversion.paging(data.pixels):
+    with conversion.paging(saved.updated(data.pixels) if saved else data.pixels):
         prepared = data.prepare()
     if prepared.pixels and prepared.pixels.updated(data.pixels) != prepared.pixels:
         raise UserError("data.pixels differs from what this data was converted with. Remove it, or convert again.")
@@ -50,21 +55,31 @@ def find_pixel_format(source: Source, given: Pixels | None) -> PixelFormat:
         given: The option `data.pixels`.
 
     Returns:
-        The format. It has a range only if one was given, or the sample holds deep images.
+        The format. It has a range only if one was given, or deep images were found.
     """
     with conversion.paging(given):
         pixels, rasters = PixelFormat().updated(given), list(_sample(source))
+        deep = [raster for raster in rasters if raster.is_deep]
+        if len(deep) < len(rasters):  # deep images may be too rare for the sample
+            deep = [raster for raster in _sample(_deep_examples(source)) if raster.is_deep] or deep
     if given and given.plain() and not rasters:
         raise UserError("data.pixels cannot take effect: the data class decodes no image file. Remove the option.")
     if not pixels.alpha:
         pixels = pixels.model_copy(update={"alpha": _find_alpha(rasters)})
-    deep = [raster for raster in rasters if raster.is_deep]
     if deep and not pixels.range:
         pixels = pixels.model_copy(update={"range": _find_range([_valid_values(each, pixels) for each in deep])})
         log.info("Values from %g to %g are scaled to 0..255. data.pixels.range sets others.", *pixels.range or ())
     elif pixels.range and not deep:
         log.warning("data.pixels.range scales only deep images, and the %d sampled ones have 8 bits.", len(rasters))
     return pixels
+
+
+def _deep_examples(source: Source) -> Source:
+    """Returns the examples whose files' headers declare deep values. It looks at a bounded number of them."""
+    paths = {index: source.image_files[index] for index in spread(len(source.image_files), HASHED_FILES)}
+    distinct = list(dict.fromkeys(paths.values()))
+    deep = set(itertools.compress(distinct, in_threads(is_deep, distinct)))
+    return source.take([index for index, path in paths.items() if path in deep])
 
 
 def _sample(source: Source) -> Iterator[Raster]:
@@ -74,7 +89,7 @@ def _sample(source: Source) -> Iterator[Raster]:
         if seen > _MOST_VALUES or (is_ordinary and position == _FIRST_IMAGES):
             return
         for raster in _rasters(source, stratum * len(source) // count):
-            is_ordinary &= not (raster.is_deep or raster.alpha_may_be_data)
+            is_ordinary &= not (raster.is_deep or raster.alpha_may_be_data or _is_translucent(raster))
             seen += raster.values.size
             height, width, bands = raster.values.shape
             kept = max(1024, _VALUES_PER_IMAGE // bands)
@@ -96,20 +111,31 @@ def _rasters(source: Source, index: int) -> list[Raster]:
 
 
 def _find_alpha(rasters: list[Raster]) -> str | None:
-    """Decides by a vote of the TIFF files whether their alpha band is a measurement. Other formats are believed."""
-    marked = [each for each in rasters if each.has_alpha and each.values[..., -1].any()]
-    measured = [each for each in marked if not conversion.looks_like_opacity(each.values[..., -1])]
-    if voters := sum(each.alpha_may_be_data for each in marked):
-        if 2 * sum(each.alpha_may_be_data for each in measured) <= voters:
+    """Decides by a vote whether the images' alpha band is a measurement. None leaves it to each file."""
+    voters = [each for each in rasters if not each.has_alpha or each.values[..., -1].any()]
+    if tiffs := [each.values[..., -1] for each in voters if each.has_alpha and each.alpha_may_be_data]:
+        if 2 * sum(map(conversion.looks_like_opacity, tiffs)) >= len(tiffs):
             return "opacity"
-        log.info("The images' alpha band is read as one more channel. data.pixels.alpha: opacity blends it instead.")
-        return "band"
-    if 2 * len(measured) > len(rasters):
-        log.warning(
-            "Most images are translucent nearly everywhere, and are blended with white. "
-            "If their alpha band is a measurement, such as infrared, set data.pixels.alpha: band."
-        )
-    return None
+    else:
+        soft = [each.values[..., -1] for each in voters if _is_translucent(each)]
+        if 2 * len(soft) <= len(voters):
+            return None
+        without_background = sum(np.mean(band == 0) < _BACKGROUND_FRACTION for band in soft)
+        if 2 * without_background <= len(voters) or not all(each.has_alpha for each in voters):
+            raise UserError(
+                "The alpha band of most training images is seldom opaque, so it could be opacity or a measurement "
+                "such as infrared. Set data.pixels.alpha to opacity (blend with white) or band (one more channel)."
+            )
+    log.info("The images' alpha band is read as one more channel. data.pixels.alpha: opacity blends it instead.")
+    return "band"
+
+
+def _is_translucent(raster: Raster) -> bool:
+    """Whether an image has alpha, and is neither a cut-out with a solid part nor a drawing in one colour."""
+    if not (raster.has_alpha and len(visible := raster.values[raster.values[..., -1] > 0])):
+        return False
+    colours, alpha = visible[:, :-1], visible[:, -1]
+    return bool(np.mean(alpha >= 0.98 * alpha.max()) < 0.25 and (colours != colours[0]).any())
 
 
 def _valid_values(raster: Raster, pixels: PixelFormat) -> np.ndarray:

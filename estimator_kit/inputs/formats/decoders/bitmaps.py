@@ -14,6 +14,7 @@ from estimator_kit.errors import UserError
 from estimator_kit.inputs.formats import raster
 from estimator_kit.inputs.formats.raster import Raster
 
+DEEP_SUFFIXES = (".png", ".pgm", ".ppm", ".avif")
 _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
@@ -32,6 +33,7 @@ _NOT_READ = {
     rb"\0\0\0\x0cJXL |\xff\x0a": "it is a JPEG XL file, which is not supported",
     rb".{128}DICM": "it is a DICOM file, which is not supported",
 }
+_PPM_HEADER = re.compile(rb"P([2356])(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)")
 _ORIENTATION_TAG = 274
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _JPEG_METADATA_MARKERS = {*range(0xE0, 0xEE), 0xEF, 0xFE}  # 0xEE, Adobe's, gives the colour space
@@ -40,9 +42,14 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")  # about metadata
 
 
-def decode(content: bytes, name: str) -> Raster:
-    """Decodes any supported format but TIFF. Of an animation, it gives the first frame."""
+def decode(content: bytes, name: str, legacy: bool = False) -> Raster:
+    """Decodes any supported format but TIFF. Of an animation, it gives the first frame.
+
+    With `legacy`, a deep PPM file is rounded to 8 bits.
+    """
     try:
+        if not legacy and (header := _PPM_HEADER.match(content)) and header[1] in b"36" and is_deep(content):
+            return _deep_ppm(header, name)
         try:
             picture = _load(content, name)
         except UserError:
@@ -52,16 +59,27 @@ def decode(content: bytes, name: str) -> Raster:
             picture = _load(bare, name)
             picture.info["exif"] = exif
         orientation = _orientation(picture)
-        if picture.format == "PNG" and content[24] == 16 and picture.mode in ("RGB", "RGBA"):
+        if picture.format == "PNG" and is_deep(content) and picture.mode in ("RGB", "RGBA"):
             import imagecodecs  # Pillow keeps only the high byte of 16-bit colour
 
             values = imagecodecs.png_decode(_split_metadata(content)[0])
             return Raster(values, orientation=orientation, has_alpha=values.shape[2] in (2, 4))
+        if picture.format == "AVIF" and (bits := _avif_bits(content)) > 8:
+            return _deep_avif(content, bits, orientation)
         return to_raster(picture, orientation)
     except UnidentifiedImageError:
         raise raster.Undecodable(name, _why_unidentified(content)) from None
     except (OSError, SyntaxError, ValueError, RuntimeError, EOFError, struct.error) as error:
         raise raster.Undecodable(name, error) from None
+
+
+def is_deep(start: bytes) -> bool:
+    """Whether the first bytes of a file declare more than 8 bits."""
+    if start.startswith(b"\x89PNG"):
+        return start[24:25] == b"\x10"
+    if header := _PPM_HEADER.match(start):
+        return float(header[4]) > 255
+    return _avif_bits(start) > 8
 
 
 def to_raster(picture: Image.Image, orientation: int) -> Raster:
@@ -82,6 +100,29 @@ def to_raster(picture: Image.Image, orientation: int) -> Raster:
     return Raster(values, palette, orientation, has_alpha=picture.mode in ("LA", "RGBA"), is_lossy=is_lossy)
 
 
+def _deep_ppm(header: re.Match[bytes], name: str) -> Raster:
+    """Pillow keeps 16 bits only of grey, so this reads the file as a PGM of three times the width."""
+    kind, width, height, maximum = map(int, header.groups())
+    grey = b"P%d %d %d %d" % (kind - 1, 3 * width, height, maximum) + header.string[header.end() :]
+    return Raster(np.asarray(_load(grey, name), np.uint16).reshape(height, width, 3))
+
+
+def _avif_bits(content: bytes) -> int:
+    """Returns the greatest depth that the file's AV1 configuration boxes declare."""
+    flags = re.findall(rb"av1C\x81.(.)", content.partition(b"mdat")[0], re.DOTALL)
+    return max((12 if flag & 0x20 else 10 if flag & 0x40 else 8 for (flag,) in flags), default=8)
+
+
+def _deep_avif(content: bytes, bits: int, orientation: int) -> Raster:
+    """Widens the values to 16 bits, as Pillow does a PGM's, so that white is the same at every depth."""
+    import imagecodecs  # Pillow gives only 8 bits
+
+    values = np.atleast_3d(imagecodecs.avif_decode(content, index=0))
+    if values.dtype != np.uint8:  # else only an auxiliary image is deep
+        values = values << (16 - bits) | values >> (2 * bits - 16)
+    return Raster(values, orientation=orientation, has_alpha=values.shape[2] in (2, 4))
+
+
 def _load(content: bytes, name: str) -> Image.Image:
     try:
         picture = Image.open(io.BytesIO(content), formats=list(_SIGNATURES))
@@ -93,8 +134,9 @@ def _load(content: bytes, name: str) -> Image.Image:
 
 
 def _orientation(picture: Image.Image) -> int:
-    with contextlib.suppress(Exception):  # an unreadable EXIF block has no orientation
-        return raster.valid_orientation(picture.getexif().get(_ORIENTATION_TAG))
+    if picture.info:  # most small files have no metadata, and asking for it takes long
+        with contextlib.suppress(Exception):  # an unreadable EXIF block has no orientation
+            return raster.valid_orientation(picture.getexif().get(_ORIENTATION_TAG))
     return raster.UPRIGHT
 
 
