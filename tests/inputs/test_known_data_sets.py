@@ -1,8 +1,12 @@
 """Tiny stand-ins in the layouts of well-known data sets, read with only the root and the class values."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pytest
 
+import estimator_kit as kit
 from estimator_kit.errors import UserError
 from tests.inputs.test_layouts import NUMBERS, USUAL, classes, data, put_image, read, write
 from tests.support import examples, save
@@ -98,3 +102,58 @@ def test_grey_digits_with_only_train_and_test(tmp_path, folder):
     for number, name in enumerate(["train/0", "train/1", "test/0", "test/1"]):
         save(folder / name / "0.png", np.full((28, 28), number, np.uint8))
     assert classes(tmp_path) == {"train": [("0", 0), ("1", 1)], "test": [("0", 2), ("1", 3)]}
+
+
+def photograph(seed):
+    return np.random.RandomState(seed).randint(0, 255, (8, 8, 3), np.uint8)
+
+
+def prepare(kind, root, **options):
+    return kit.Data.model_validate({"class": kind, "root": str(root), "holdout": 0, **options}).prepare()
+
+
+@pytest.mark.parametrize("mask", ["{}.png", "{}_mask.png"])
+def test_class_folders_leave_out_masks_and_a_stray_picture(tmp_path, mask):
+    for number in range(24):
+        save(tmp_path / "ab"[number % 2] / f"{number}.jpg", photograph(number))
+        save(tmp_path / "ab"[number % 2] / mask.format(number), np.eye(8, dtype=np.uint8) * 255)
+    save(tmp_path / "overview.png", photograph(99))
+    prepared = prepare("ImageFolders", tmp_path)
+    assert set(prepared.splits["train"].ids) == {f"{'ab'[number % 2]}/{number}.jpg" for number in range(24)}
+    assert Counter(prepared.skipped.values()) == {"the mask of another image": 24, "beside the class folders": 1}
+
+
+def test_photographs_in_two_formats_are_not_taken_for_masks(tmp_path):
+    for number, suffix in itertools.product(range(4), ("jpg", "png")):
+        save(tmp_path / "ab"[number % 2] / f"{number}.{suffix}", photograph(number))
+    assert len(prepare("ImageFolders", tmp_path).splits["train"]) == 8
+
+
+def test_a_repository_whose_classes_lie_one_level_down_is_refused(tmp_path):
+    for number in range(12):
+        save(tmp_path / f"Dataset/{number % 3}/{number}.png", photograph(number))
+    save(tmp_path / "Examples/1.png", photograph(99))
+    with pytest.raises(UserError, match=r"or those in .*Dataset \(0, 1, 2\)"):
+        prepare("ImageFolders", tmp_path)
+    assert prepare("ImageFolders", tmp_path, splits={"train": "."}).labels == ["Dataset", "Examples"]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "options"),
+    [
+        ("{}.bmp", "{}.png", {}),
+        ("{}.png", "{}.bmp", {}),
+        ("{}.bmp", "{}.png", {"image_suffix": ".bmp", "mask_suffix": ".png"}),
+        ("raw/{:02}.tif", "labels/labels{:08}.png", {}),
+    ],
+)
+def test_masks_that_differ_by_format_or_by_leading_zeros(tmp_path, image, mask, options):
+    for number in range(4):
+        save(tmp_path / image.format(number), photograph(number))
+        save(tmp_path / mask.format(number), np.eye(8, k=number, dtype=np.uint8) * 255)
+    found = examples(prepare("ImageMasks", tmp_path, **options).splits["train"])
+    assert len(found) == 4
+    for number, example in enumerate(found):
+        assert np.array_equal(example["image"], photograph(number))
+        assert np.array_equal(example["mask"][..., 0], np.eye(8, k=number))
+        assert np.array_equal(kit.read_image(tmp_path / image.format(number)), photograph(number))

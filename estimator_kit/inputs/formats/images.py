@@ -20,7 +20,7 @@ from estimator_kit.inputs.source import Example, Source, page_id
 _HEADER_BYTES = 4096
 
 
-def read_image(path: str, page: int | None = None) -> np.ndarray:
+def read_image(path: str | os.PathLike[str], page: int | None = None) -> np.ndarray:
     """Reads an image file as a network's input.
 
     The image is turned as its EXIF data asks, grey becomes RGB, and transparency shows white. Deep values (more than
@@ -38,7 +38,7 @@ def read_image(path: str, page: int | None = None) -> np.ndarray:
     Raises:
         UserError: The file is missing, damaged or above a limit, or is a stack and no page is given.
     """
-    return to_image(read_raster(path, page), path)
+    return to_image(read_raster(path, page), os.fspath(path))
 
 
 def decode_image(content: bytes, name: str, page: int | None = None) -> np.ndarray:
@@ -58,12 +58,12 @@ def decode_image(content: bytes, name: str, page: int | None = None) -> np.ndarr
     return to_image(decode_raster(content, name, page), name)
 
 
-def page_count(path: str) -> int:
+def page_count(path: str | os.PathLike[str]) -> int:
     """Counts the images in a TIFF stack, without its thumbnails and overviews.
 
     A file that is not named as a TIFF counts 1 and is not opened. So does a damaged one: reading it gives the error.
     """
-    if not path.lower().endswith(tiff.SUFFIXES):
+    if not (path := os.fspath(path)).lower().endswith(tiff.SUFFIXES):
         return 1
     with files.reading(path), files.open_binary(path) as file:
         return tiff.page_count(file, path, pages_are_bands()) if file.read(4) in tiff.SIGNATURES else 1
@@ -79,8 +79,9 @@ def is_deep(path: str) -> bool:
     return False  # reading the example reports it
 
 
-def read_raster(path: str, page: int | None = None) -> Raster:
+def read_raster(path: str | os.PathLike[str], page: int | None = None) -> Raster:
     """Reads a file's stored values, palette and EXIF orientation, and applies none of them."""
+    path = os.fspath(path)
     with files.reading(path), files.open_binary(path) as file:
         if (signature := file.read(4)) in tiff.SIGNATURES:
             return _decode_tiff(file, path, page)

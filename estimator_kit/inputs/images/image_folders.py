@@ -10,12 +10,13 @@ from estimator_kit.inputs import folders, generated, names
 from estimator_kit.inputs.base import TRAIN, VALIDATION, Prepared
 from estimator_kit.inputs.folder_data import FolderData
 from estimator_kit.inputs.formats.images import images_at, paged_source, read_image
-from estimator_kit.inputs.layout import class_lists, splits
+from estimator_kit.inputs.layout import class_lists, matching, splits
 from estimator_kit.inputs.layout.tree import Tree
 from estimator_kit.inputs.names import TEST
 from estimator_kit.inputs.source import Example, Facts, Source, file_id
 from estimator_kit.registry import register
 
+_MOST_STRAYS = 3
 Images = list[tuple[str, str]]
 """Each image's path, with the name of its class folder or ''."""
 
@@ -39,10 +40,12 @@ class ImageFolders(FolderData):
             }
         else:
             found = self._find_splits(tree, root, skipped)
+        found = {split: _without_masks(pairs, skipped) for split, pairs in found.items()}
         labelled = any(label for _, label in found[TRAIN]) if self.labelled is None else self.labelled
         labels = sorted({label for _, label in found[TRAIN] if label}) if labelled else []
         if labelled and not self.splits and TEST in found and _lacks_classes(found[TEST], labels):
             skipped |= {path: splits.UNLABELLED_TEST for path, _ in found.pop(TEST)}
+        found = {split: _without_strays(pairs, skipped) if labelled else pairs for split, pairs in found.items()}
         folders.require_disjoint({split: [path for path, _ in pairs] for split, pairs in found.items()})
         labels = list({names.composed(label): label for label in labels}.values())
         if labelled and len(labels) < 2:
@@ -73,7 +76,7 @@ class ImageFolders(FolderData):
         found = {split: _with_classes(own, known) for split, own in located.items()}
         if known and len(found) > 1 and TEST in found and _lacks_classes(found[TEST], facts.labels):
             del found[TEST]
-        pairs = [pair for own in found.values() for pair in own]
+        pairs = [pair for own in found.values() for pair in _without_strays(_without_masks(own, {}), {})]
         return self.model_copy(update={"root": path})._source(pairs, facts.labels)
 
     def _find_splits(self, tree: Tree, root: str, skipped: dict[str, str]) -> dict[str, Images]:
@@ -100,6 +103,8 @@ class ImageFolders(FolderData):
                 "{train: .} if 'train' is a class, or to {train: train} if it is a split."
             )
         if not within:
+            if self.labelled is not False:
+                _require_one_level_of_classes(root, outside.values(), known)
             by_name = splits.by_file_name(train, lambda pair: pair[0], unmarked := dict[str, str]())
             if len({label for _, label in by_name[TRAIN]}) > 1 or len(known) == 1:  # else the names are the classes'
                 skipped |= unmarked
@@ -134,6 +139,35 @@ def _images(tree: Tree, folder: str) -> list[str]:
     raise UserError(f"{folder} holds no images ({', '.join(folders.IMAGE_SUFFIXES)}).")
 
 
+def _without_masks(images: Images, skipped: dict[str, str]) -> Images:
+    masks = matching.masks_beside_images([path for path, _ in images])
+    skipped |= dict.fromkeys(masks, "the mask of another image")
+    return [pair for pair in images if pair[0] not in masks]
+
+
+def _without_strays(images: Images, skipped: dict[str, str]) -> Images:
+    """Leaves out a picture or two, such as a README's, that lie beside class folders with many more."""
+    strays = [path for path, label in images if not label]
+    if len(strays) > _MOST_STRAYS or 20 * len(strays) > len(images):
+        return images
+    skipped |= dict.fromkeys(strays, "beside the class folders")
+    return [pair for pair in images if pair[1]]
+
+
+def _require_one_level_of_classes(root: str, paths: Collection[str], classes: Collection[str]) -> None:
+    """Refuses a root such as a repository, where one folder has nearly all images, in subfolders of its own."""
+    nested = [parts for path in paths if len(parts := path.split("/")) > 2]
+    tops, inner = ({parts[level] for parts in nested} for level in (0, 1))
+    is_one_class = len(classes) > 1 and len(tops) == 1 and tops <= set(classes)
+    if is_one_class and len(inner) > 2 and len(nested) > 0.8 * len(paths):
+        top = os.path.join(root, tops.pop())
+        raise UserError(
+            f"The classes could be the folders in {root} ({listing(sorted(filter(None, classes)))}), or those in {top} "
+            f"({listing(sorted(inner))}), which has most images. Point data.root there, or set data.splits: "
+            "{train: .} for the former."
+        )
+
+
 def _named_split(tree: Tree, folder: str) -> Images:
     return [(path, _first_folder(splits.relative(path, folder))) for path in _images(tree, folder)]
 
@@ -141,16 +175,19 @@ def _named_split(tree: Tree, folder: str) -> Images:
 def _with_classes(paths: dict[str, str], known: Collection[str] = ()) -> Images:
     """Takes each image's class from its relative path, past folders that merely wrap all the class folders."""
     parts = list(paths.values())
-    while len(tops := set(map(_first_folder, parts))) == 1 and names.composed(top := tops.pop()) not in known:
+    while (
+        len(tops := set(classes := list(map(_first_folder, parts)))) == 1
+        and names.composed(top := tops.pop()) not in known
+    ):
         inner = [name.partition("/")[2] for name in parts]
         if not top or not (all("/" in name for name in inner) or known == {""}):
             break
         parts = inner
-    return list(zip(paths, map(_first_folder, parts), strict=True))
+    return list(zip(paths, classes, strict=True))
 
 
 def _first_folder(name: str) -> str:
-    return files.printable(os.path.dirname(name).partition("/")[0])
+    return files.printable(name.partition("/")[0]) if "/" in name else ""
 
 
 def _lacks_classes(images: Images, labels: list[str]) -> bool:

@@ -1,12 +1,17 @@
 """Pairs images with mask files by their names. Each pass over the names takes linear time."""
 
+import contextlib
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from estimator_kit.errors import UserError
 from estimator_kit.inputs import folders, names
+from estimator_kit.inputs.formats.images import read_raster
 
 Names = Mapping[str, str]
 """For each path, the name to match it by: a relative path with its extension."""
@@ -22,6 +27,8 @@ _OTHER_PRODUCTS = re.compile(
 )
 _WORDS_AND_NUMBER = re.compile(r"[-_. ]\D*[^\W\d_]{2}\D*\d*\)?")
 _ROLE_WORDS = names.IMAGE_WORDS | names.MASK_WORDS | {word for own in names.SPLIT_WORDS.values() for word in own}
+_MAY_BE_MARKED = re.compile("|".join(sorted(names.MASK_WORDS)), re.IGNORECASE)
+_EXTENSION = re.compile(f"({'|'.join(map(re.escape, folders.IMAGE_SUFFIXES))})$")
 _LOSSY = (".jpg", ".jpeg")
 
 
@@ -61,7 +68,8 @@ class Matcher:
         """Tells the images from the masks in a folder that holds both."""
         stems = {path: names.folded(os.path.splitext(name)[0]) for path, name in paths.items()}
         if self.suffixes:
-            masks = {path for path, stem in stems.items() if self._is_asked_for(stem)}
+            formats = tuple(found[0] for each in self.suffixes if (found := _EXTENSION.search(each.lower())))
+            masks = {path for path in stems if self._is_asked_for(stems[path]) and path.lower().endswith(formats or "")}
         else:
             counts = {path: _mask_words(name) for path, name in paths.items()}
             least = min(counts.values(), default=0)
@@ -113,7 +121,7 @@ class Matcher:
         return {path: own[path] for suffix, own in by_suffix.items() if self._rank(suffix) == best for path in own}
 
     def _is_asked_for(self, stem: str) -> bool:
-        ends = tuple(_stem(each) if folders.is_image(each) else names.folded(each) for each in self.suffixes)
+        ends = tuple(_EXTENSION.sub("", names.folded(each)) for each in self.suffixes)
         return stem.endswith(ends) or re.sub(r"[-_ ]\d+$", "", stem).endswith(ends)
 
 
@@ -145,7 +153,7 @@ def _forms(images: Names, masks: Names) -> Iterator[tuple[dict[str, str], dict[s
     is_cased = len({names.folded(name) for name in images.values()}) < len(set(images.values()))
     fold = names.composed if is_cased else names.folded
     forms: list[Callable[[str], str]] = [str, os.path.basename, _without_roles]
-    for form in [*forms, lambda name: _without_roles(os.path.basename(name))]:
+    for form in [*forms, lambda name: _without_roles(os.path.basename(name)), _without_padding]:
         image_keys, mask_keys = (
             {path: fold(form(os.path.splitext(name)[0])) for path, name in side.items()} for side in (images, masks)
         )
@@ -161,6 +169,11 @@ def _without_roles(name: str) -> str:
     return "/".join(parts).rstrip("/")
 
 
+def _without_padding(name: str) -> str:
+    """Gives `07` and `labels00000007` the same name."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", _without_roles(os.path.basename(name)))
+
+
 def _mask_words(name: str) -> int:
     return sum(word in names.MASK_WORDS for word in names.words(folders.stem(name)))
 
@@ -173,9 +186,38 @@ def _by_extended_names(stems: Mapping[str, str]) -> set[str]:
 
 
 def _lossless_twins(stems: Mapping[str, str]) -> set[str]:
-    """Returns the files such as `7.png` that have a photograph `7.jpg` beside them."""
+    """Returns the files such as `7.png` that have a photograph `7.jpg` beside them. Other twins are told by content."""
     photographs = {stem for path, stem in stems.items() if path.lower().endswith(_LOSSY)}
-    return {path for path, stem in stems.items() if stem in photographs and not path.lower().endswith(_LOSSY)}
+    twins = {path for path, stem in stems.items() if stem in photographs and not path.lower().endswith(_LOSSY)}
+    return twins or _twin_masks(stems)
+
+
+def masks_beside_images(paths: Sequence[str]) -> set[str]:
+    """Returns the masks, such as `7.png` or `7_mask.png` beside `7.jpg`, if most of the other files have one."""
+    stems = {path: path.rpartition(".")[0] for path in paths}
+    marked = {path: stem for path, stem in stems.items() if _MAY_BE_MARKED.search(stem.rpartition("/")[2])}
+    suffixes = extensions(marked, set(stems.values())) if marked else {}
+    found = {path for path, suffix in suffixes.items() if _mask_words(f"{suffix}.")} or _twin_masks(stems)
+    return found if 3 * len(found) > len(paths) and _look_like_masks(found) else set()
+
+
+def _twin_masks(stems: Mapping[str, str]) -> set[str]:
+    """Of files that differ only in their extension, returns those of the one extension that holds masks."""
+    counts, by_extension = Counter(stems.values()), defaultdict(set)
+    for path in (path for path, stem in stems.items() if counts[stem] > 1):
+        by_extension[os.path.splitext(path)[1].lower()].add(path)
+    found = list(filter(_look_like_masks, by_extension.values())) if len(by_extension) == 2 else []
+    return found[0] if len(found) == 1 else set()
+
+
+def _look_like_masks(paths: Collection[str]) -> bool:
+    """Whether, in most of a few files, eight values cover nine tenths of the pixels."""
+    votes = []
+    for path in sorted(paths)[:: 1 + len(paths) // 5]:
+        with contextlib.suppress(UserError):  # reported when the example is read
+            counts = np.unique(read_raster(path, 0).values, return_counts=True)[1]
+            votes.append(np.sort(counts)[-8:].sum() >= 0.9 * counts.sum())
+    return 2 * sum(votes) > len(votes)
 
 
 def _stem(path: str) -> str:

@@ -132,8 +132,8 @@ class Layout:
         if refused := lacking["refuse"]:
             others = f" Neither have {len(refused) - 1} other images." if len(refused) > 1 else ""
             advice = (
-                "If the masks are elsewhere, name their folder or file with data.masks; to do without a split, name "
-                "the others under data.splits."
+                f"{self._contents(refused[0].missing or '')} If the images or masks are elsewhere, name them with "
+                "data.images and data.masks. To do without a split, name the others under data.splits."
                 if len(refused) == len(pairs)
                 else "Add it, or set data.missing_masks to 'skip' (leave such images out) or 'empty' (all background)."
             )
@@ -142,6 +142,14 @@ class Layout:
             log.info("%s images of '%s' are not in %s, and count as background.", len(empty), split, empty[0].missing)
         self.skipped |= {pair.image: "without a mask (see data.missing_masks)" for pair in lacking["skip"]}
         return [pair for pair in pairs if not (pair.missing and pair.image in self.skipped)]
+
+    def _contents(self, source: str) -> str:
+        """Says what lies where masks were expected, or else in the root."""
+        if files.exists(source) and not files.is_folder(source):
+            return "That file names other images."
+        where = source if files.exists(source) else self.root
+        found = listing(map(os.path.basename, folders.visible(where)), 8)
+        return f"It holds {found}." if where == source else f"No masks were found at all; {where} holds {found}."
 
     def check_usage(self, pairs: Iterable[Pair]) -> None:
         """Refuses a mask that two images claim, and warns of annotations whose images are absent."""
