@@ -67,5 +67,6 @@ def map_all(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
             problems.append(error)
     if len(problems) == 1:
         raise problems[0]
-    raise_all(f"The data has {len(problems):,} faults:", list(map(str, problems)))
+    more = [f"and {len(problems) - 1000:,} more"] if len(problems) > 1000 else []
+    raise_all(f"The data has {len(problems):,} faults:", [*map(str, problems[:1000]), *more])
     return results

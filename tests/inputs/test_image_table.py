@@ -179,3 +179,13 @@ def test_images_embedded_in_parquet(tmp_path, column):
     assert read(data.splits["train"].take(range(8, -1, -1))) == {level: 1 - level % 2 for level in range(9)}
     opened = table(tmp_path).open(path, Facts())
     assert list(opened.ids) == [f"{name}.parquet#{column}:1"] and opened.read(0)["image"].max() == 9
+
+
+def test_ids_that_a_spreadsheet_stripped_of_leading_zeros(tmp_path):
+    write(tmp_path, "id,class label/ 0,1/ 7,2/ 10,3", ["000.png", "007.png", "010.png"])
+    assert read(table(tmp_path).prepare().splits["train"]) == {0: 0, 1: 1, 2: 2}
+
+
+def test_a_workbook_is_refused_by_name(tmp_path):
+    with pytest.raises(kit.UserError, match="labels.xlsx is a workbook"):
+        table(write(tmp_path, {"labels.xlsx": "PK"})).prepare()

@@ -113,8 +113,13 @@ def _is_file(path: str) -> bool:
 def _search(top: str, rows: Sequence[tables.Line], split: str, home: str) -> list[str]:
     """Matches each name with the end of a path below `top`. `home` is the table's folder."""
     keys = [folded(_plain(row.cells[0].removeprefix(os.path.join(top, "")))) for row in rows]
+    paths = folders.images_under(top)
+    stems = {folded(folders.stem(path)) for path in paths}
+    padded = {stem.lstrip("0") or "0": stem for stem in stems if stem.isdecimal()}  # spreadsheets drop leading zeros
+    if len(padded) == sum(map(str.isdecimal, stems)):
+        keys = [key if key in stems else padded.get(key, key) for key in keys]
     matches: dict[str, list[tuple[str, str]]] = {key: [] for key in keys}  # (folder before the name, path)
-    for path in folders.images_under(top):
+    for path in paths:
         parts = [os.path.basename(top), *path.removeprefix(top).strip("/").split("/")]
         for cut in range(len(parts)):
             tail = folded("/".join(parts[cut:]))

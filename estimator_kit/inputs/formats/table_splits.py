@@ -47,6 +47,8 @@ def find_tables(root: str) -> dict[str, list[str]]:
     """Returns the tables of each split: those named after splits or in their folders, or else the one table."""
     paths = files_near(root, tables.SUFFIXES)
     paths = paths or [path for path in files_near(root, (".txt",)) if folders.stem(path).lower() in _SPLITS]
+    if not paths and (workbooks := files_near(root, (".xlsx", ".xlsm", ".xls", ".ods"))):
+        raise UserError(f"{workbooks[0]} is a workbook, which the kit does not read. Save it as CSV (UTF-8).")
     named = [path for path in paths if split_in(path.removeprefix(root))]
     found = {split: _one_table(own) for split, own in by_split(named, root).items()}
     if TRAIN not in found and (others := [path for path in paths if path not in named]):

@@ -19,6 +19,7 @@ Kind = Literal["label", "labels", "numbers"]
 LABEL_COLUMNS = (
     *("label", "labels", "class", "classes", "category", "categories", "target", "targets", "tag", "tags"),
     *("label_name", "label_id", "class_name", "class_id", "class_index", "category_name", "category_id"),
+    "class_label",
 )
 _SUBJECT_COLUMNS = ("species", "breed", "diagnosis", "genre", "genres", "finding_labels", "score")
 _QUANTITIES = ("age", "count", "score", "price", "weight", "rating", "value", "year", "angle")
