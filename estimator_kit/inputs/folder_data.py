@@ -20,6 +20,7 @@ class FolderData(HoldoutData):
     """
 
     exclusive = (*HoldoutData.exclusive, ("root", "generate"))
+    locations = ("root", "splits")
     draw: ClassVar[Any]
     """Yields the (name, content) of the files of a number of generated examples."""
 

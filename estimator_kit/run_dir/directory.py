@@ -67,7 +67,8 @@ class RunDir:
     @files.retried
     def require_own(self) -> None:
         """Refuses a folder in which training could replace or delete someone else's files."""
-        literal(self.path)
+        if files.printable(literal(self.path)) != literal(self.path):
+            raise UserError(f"--model_dir: TensorFlow needs a name in UTF-8, and {files.printable(self.path)} is not.")
         if self._has_own_manifest() or not (taken := list(filter(_REPLACED.fullmatch, self._files()))):
             return
         weights = f", with --set checkpoint.warm_start.checkpoint_path={self.path} to start from its checkpoints"

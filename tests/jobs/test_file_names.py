@@ -3,10 +3,11 @@ import logging
 import os
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import estimator_kit as kit
-from tests.support import TINY_UNET, save, train
+from tests.support import TINY_UNET, TOY, save, train
 
 OLD = os.fsdecode(b"caf\xe9")
 """As an archive from Windows leaves it."""
@@ -46,3 +47,9 @@ def test_masks_are_written_for_a_table_with_classes_and_for_such_names(tmp_path,
     assert set(np.unique(Image.open(tmp_path / f"masks/{OLD}/{OLD}.png"))) <= {0, 1, 2}
     kit.predict(run, input=root / "test_images", output=tmp_path / "masks.csv")
     assert [row["class"] for row in rows(tmp_path / "masks.csv")] == ["3", "4"]
+
+
+def test_a_run_directory_whose_name_is_not_utf_8_is_refused(tmp_path):
+    with pytest.raises(kit.UserError, match="needs a name in UTF-8"):
+        kit.train(TOY, tmp_path / os.fsdecode(b"caf\xe9"))
+    assert not os.listdir(tmp_path)
