@@ -14,6 +14,8 @@ import types
 from typing import Any
 
 import tensorflow as tf
+from absl import flags
+from tensorflow.python.trackable import autotrackable
 from tensorflow.python.util import deprecation, module_wrapper, tf_export
 
 from estimator_kit.compat import cluster, loading
@@ -34,6 +36,7 @@ def install() -> None:
         module_wrapper._PER_MODULE_WARNING_LIMIT = 0
     _prefer_tf_keras()
     _rebind_after_hub()
+    _keep_verbosity_unset()
     if tf.__version__.startswith("2.15."):
         return
     _restore_export_names()
@@ -57,6 +60,20 @@ def _rebind_after_hub() -> None:
         tf.keras = importlib.import_module("tf_keras.api._v2.keras")
         if not hub.KerasLayer.__base__.__module__.startswith("tf_keras."):  # on 2.15, it extends the `keras` package
             vars(hub)["KerasLayer"] = importlib.reload(hub.keras_layer).KerasLayer
+
+
+def _keep_verbosity_unset() -> None:
+    """On 2.15 and 2.22, saving a model sets absl's verbosity and sets it back, after which it looks chosen."""
+    list_children = autotrackable.AutoTrackable._trackable_children
+
+    def _trackable_children(*arguments: Any, **options: Any) -> Any:
+        is_default = flags.FLAGS["verbosity"].using_default_value
+        try:
+            return list_children(*arguments, **options)
+        finally:
+            flags.FLAGS["verbosity"].using_default_value = is_default
+
+    autotrackable.AutoTrackable._trackable_children = _trackable_children
 
 
 def _restore_export_names() -> None:

@@ -90,4 +90,9 @@ def test_flags_of_code_that_the_caller_imported_keep_their_defaults():
         "kit.config({'model': 'Supervised', 'data': {'class': 'ImageFolders', 'generate': 8}, 'train_steps': 1});"
         "print(note.value)"
     )
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "plain\n"
+    assert python(program).stdout == "plain\n"
+
+
+def test_in_python_progress_still_shows_after_an_export(run):
+    config = TOY | {"train_steps": 2, "export": {"checkpoint": "best"}}
+    assert "Done at step 2" in python(f"import estimator_kit; estimator_kit.train({config!r}, '{run}')").stderr
