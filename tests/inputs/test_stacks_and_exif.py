@@ -121,3 +121,10 @@ def test_a_stack_is_refused_where_one_image_is_expected_unless_the_run_saved_no_
         with pytest.raises(kit.UserError, match="a.tif is a stack of 2 pages.*pages: bands.*`page`"):
             read()
     assert (prepare_in_format(data, Facts().pixels).splits["train"].read(0)["image"] == 7).all()
+
+
+def test_a_stack_under_another_suffix_is_refused_and_not_cut_to_one_page(tmp_path):
+    tifffile.imwrite(tmp_path / "volume.png", np.zeros((5, 8, 8), np.uint8), photometric="minisblack")
+    source = kit.Data.model_validate({"class": "ImageFolders", "root": str(tmp_path), "holdout": 0}).prepare()
+    with pytest.raises(kit.UserError, match="volume.png"):
+        source.splits["train"].read(0)

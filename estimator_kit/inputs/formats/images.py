@@ -112,7 +112,7 @@ def encode_png(pixels: np.ndarray) -> bytes:
 def paged_source(
     ids: Sequence[str],
     paths: Sequence[str],
-    read: Callable[[int, int], Example],
+    read: Callable[[int, int | None], Example],
     all_files: Sequence[str],
     only_images: bool = True,
 ) -> Source:
@@ -121,13 +121,14 @@ def paged_source(
     Args:
         ids: The id of each image file.
         paths: The image files.
-        read: Reads an example, given the position of its file in `paths` and its page.
+        read: Reads an example, given the position of its file in `paths` and its page, which is None for a single
+            image. So a stack that is not named as a TIFF, and was not counted, is refused.
         all_files: Every file that the examples come from.
         only_images: Whether each example's image is its file as it stands, which `convert` may then copy.
     """
     counts = list(map(page_count, paths))
-    pages = [(index, page) for index, count in enumerate(counts) for page in range(count)]
-    names = [page_id(ids[index], page) if counts[index] > 1 else ids[index] for index, page in pages]
+    pages = [(index, page if count > 1 else None) for index, count in enumerate(counts) for page in range(count)]
+    names = [ids[index] if page is None else page_id(ids[index], page) for index, page in pages]
     originals = paths if only_images and len(pages) == len(paths) else []
     image_files = paths if len(pages) == len(paths) else [paths[index] for index, _ in pages]
     return Source(names, lambda at: read(*pages[at]), all_files, originals=originals, image_files=image_files)

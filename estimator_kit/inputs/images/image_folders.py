@@ -124,7 +124,7 @@ class ImageFolders(FolderData):
             if names.composed(label) not in indices:
                 raise UserError(f"{path}: the training data has no class '{label}'. {suggest(label, labels)}")
 
-        def read(index: int, page: int) -> Example:
+        def read(index: int, page: int | None) -> Example:
             path, label = pairs[index]
             return {"image": read_image(path, page)} | ({"label": indices[names.composed(label)]} if labels else {})
 

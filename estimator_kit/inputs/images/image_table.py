@@ -198,7 +198,7 @@ def _images(ids: list[str], paths: list[str], table_paths: list[str], fields: Ca
     on_disk = [path for path in paths if not embedded.is_reference(path)]
     contents = embedded.EmbeddedFiles() if len(on_disk) < len(paths) else None
 
-    def read(index: int, page: int) -> Example:
+    def read(index: int, page: int | None) -> Example:
         if contents and embedded.is_reference(paths[index]):
             return {"image": decode_image(contents.read(paths[index]), paths[index])} | fields(index)
         return {"image": read_image(paths[index], page)} | fields(index)

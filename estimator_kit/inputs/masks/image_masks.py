@@ -249,7 +249,7 @@ class ImageMasks(FolderData):
         _require_equal_pages(by_id, source)
         return source
 
-    def _read(self, pair: Pair, page: int, classes: Classes, order: run_length.Order | None) -> Example:
+    def _read(self, pair: Pair, page: int | None, classes: Classes, order: run_length.Order | None) -> Example:
         raster = read_raster(pair.image, page)
         alignment = self._alignment(raster, pair.image)
         if annotation := pair.annotation:
