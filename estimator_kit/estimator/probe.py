@@ -103,7 +103,8 @@ def code_digest(config: Options, functions: list[Any]) -> str:
     """Hashes the kit's version and the Python files beside the user's code, to tell whether old scores need a check."""
     named = {inspect.getmodule(each) for each in (*user_classes(config), *functions)}
     folders = {Path(path).parent for each in named if (path := getattr(each, "__file__", None))}
-    loaded = {Path(getattr(each, "__dict__", {}).get("__file__") or "") for each in list(sys.modules.values())}
+    modules = list(sys.modules.values()) if folders else []
+    loaded = {Path(getattr(each, "__dict__", {}).get("__file__") or "") for each in modules}
     contents = sorted({files.digest(str(path)) for path in loaded if path.parent in folders and path.is_file()})
     return hashlib.sha256(repr([estimator_kit.__version__, contents]).encode()).hexdigest()[:32]
 
