@@ -132,8 +132,10 @@ def _search(top: str, rows: Sequence[tables.Line], split: str, home: str) -> lis
         lambda folder: not folder or any(map(says_images, folder.split("/"))),
     ]
     for prefer in preferences:
+        if all(len(own) < 2 for own in matches.values()):
+            break
         kept = {key: [each for each in own if prefer(each[0])] for key, own in matches.items()}
-        if any(len(own) > 1 for own in matches.values()) and 2 * sum(map(bool, kept.values())) > len(kept):
+        if 2 * sum(map(bool, kept.values())) > len(kept):
             matches = kept
     missing: dict[str, str] = {}
     for row, key in zip(rows, keys, strict=True):
